@@ -1,0 +1,49 @@
+//! Sorts Redis's errors into dlock's kinds.
+
+use dlock_core::{Error, ErrorKind};
+use redis::RedisError;
+
+/// Converts an error of the client library.
+pub(crate) fn from_client(error: RedisError) -> Error {
+    match error.kind() {
+        redis::ErrorKind::RESP3NotSupported => too_old("older than 6.0"),
+        _ if error.code().is_some() => {
+            let words = error.code().into_iter().chain(error.detail());
+            from_server(&words.collect::<Vec<_>>().join(" "))
+        }
+        _ if error.detail() == Some("DB index is out of range") => {
+            Error::config("Redis has no database of the number in the URL's path")
+        }
+        _ => Error::unavailable(format!("Redis did not answer: {error}")).with_source(error),
+    }
+}
+
+/// Converts an error as the server words it, code first.
+pub(crate) fn from_server(text: &str) -> Error {
+    let denied = |what| Error::new(ErrorKind::Denied, format!("Redis {what}: {text}"));
+    match text.split(' ').next() {
+        Some("WRONGPASS") => denied("refused the URL's user or password"),
+        // The server's own words are advice on the protocol, which is of no use to the caller.
+        Some("NOAUTH") => {
+            Error::new(ErrorKind::Denied, "Redis needs a password: write redis://:PASSWORD@host")
+        }
+        Some("NOPERM" | "DENIED") => denied("refused the request"),
+        _ if text.contains("user executing the script") || text.contains("ACL failure") => {
+            denied("refused a command that locks need")
+        }
+        // Redis would quote the command's arguments, and with them the password.
+        _ if text.starts_with("ERR unknown command") && text.contains("HELLO") => {
+            too_old("without the HELLO command")
+        }
+        _ => Error::unavailable(format!("Redis failed the request: {}", text.escape_debug())),
+    }
+}
+
+pub(crate) fn too_old(version: &str) -> Error {
+    Error::config(format!("the server is Redis {version}; upgrade it to 7.0 or later"))
+}
+
+/// A reply that no script of ours gives.
+pub(crate) fn garbled() -> Error {
+    Error::unavailable("Redis gave a reply that dlock does not understand")
+}

@@ -1,0 +1,111 @@
+//! The names of keys. They are a stored format: every release must derive the same ones.
+
+use std::sync::LazyLock;
+
+/// The number of Redis Cluster's slots.
+pub(crate) const SLOTS: usize = 16_384;
+
+/// In every helper's name and in no lock's, since it is not UTF-8.
+const APART: u8 = 0xFF;
+
+/// A key that serves one lock.
+#[derive(Clone, Copy)]
+#[repr(u8)]
+pub(crate) enum Helper {
+    Queue = b'q',
+    Waiters = b'w',
+    Holders = b'h',
+    Tickets = b't',
+    Mark = b'm',
+}
+
+impl Helper {
+    /// In the order that queue.lua takes them.
+    pub const ALL: [Self; 5] =
+        [Self::Queue, Self::Waiters, Self::Holders, Self::Tickets, Self::Mark];
+}
+
+/// The Redis key of a lock.
+pub(crate) struct LockKey {
+    pub text: String,
+    pub slot: u16,
+}
+
+impl LockKey {
+    /// Replaces `name` with that of a helper. It depends on the key alone, not on how that divides
+    /// into namespace and name, and it keeps the namespace in front for ACL patterns to match.
+    pub fn helper(&self, helper: Helper, name: &mut Vec<u8>) {
+        let key = self.text.as_bytes();
+        let split = key.iter().position(|byte| b":{".contains(byte)).filter(|&at| key[at] == b':');
+        let (front, back) = key.split_at(split.map_or(0, |colon| colon + 1));
+        name.clear();
+        for part in [front, &[APART], tag(self.slot), &[helper as u8, b':'], back] {
+            name.extend_from_slice(part);
+        }
+    }
+}
+
+/// Maps names to and from the keys of one namespace.
+#[derive(Clone)]
+pub(crate) struct Layout {
+    prefix: String,
+}
+
+impl Layout {
+    pub fn new(namespace: &str) -> Self {
+        Self { prefix: if namespace.is_empty() { String::new() } else { format!("{namespace}:") } }
+    }
+
+    /// Whether locks lie among the user's own data.
+    pub fn is_bare(&self) -> bool {
+        self.prefix.is_empty()
+    }
+
+    pub fn lock(&self, name: &str) -> LockKey {
+        let text = [&self.prefix, name].concat();
+        LockKey { slot: slot(&text), text }
+    }
+
+    pub fn name<'a>(&self, key: &'a str) -> Option<&'a str> {
+        key.strip_prefix(&self.prefix)
+    }
+
+    /// The key of the last order drawn in this slot.
+    pub fn counter(&self, slot: u16) -> Vec<u8> {
+        [self.prefix.as_bytes(), &[APART], tag(slot), b"order"].concat()
+    }
+
+    /// The `SCAN` pattern of the names that start so.
+    pub fn pattern(&self, start: &str) -> String {
+        let literal = start
+            .chars()
+            .flat_map(|c| c.is_ascii_punctuation().then_some('\\').into_iter().chain([c]));
+        self.prefix.chars().chain(literal).chain(['*']).collect()
+    }
+}
+
+/// Redis Cluster's rule: the hash of the text in the first braces, or else of the whole key.
+fn slot(key: &str) -> u16 {
+    let braced = key.split_once('{').and_then(|(_, rest)| rest.split_once('}'));
+    let hashed = braced.map(|(tag, _)| tag).filter(|tag| !tag.is_empty()).unwrap_or(key);
+    crc16::State::<crc16::XMODEM>::calculate(hashed.as_bytes()) % SLOTS as u16
+}
+
+/// The smallest number that hashes to the slot, in braces.
+fn tag(slot: u16) -> &'static [u8] {
+    static TAGS: LazyLock<Vec<String>> = LazyLock::new(|| {
+        let (mut tags, mut missing) = (vec![String::new(); SLOTS], SLOTS);
+        for number in (0u32..).map(|number| number.to_string()) {
+            let tag = &mut tags[usize::from(self::slot(&number))];
+            if tag.is_empty() {
+                *tag = format!("{{{number}}}");
+                missing -= 1;
+            }
+            if missing == 0 {
+                break;
+            }
+        }
+        tags
+    });
+    TAGS[usize::from(slot)].as_bytes()
+}

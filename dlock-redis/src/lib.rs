@@ -1,0 +1,22 @@
+//! The Redis backend of dlock, for one server of version 7.0 or later.
+//!
+//! Most programs reach it through `dlock::connect("redis://…")`. To use it directly:
+//!
+//! ```no_run
+//! # async fn connect() -> dlock_core::Result<dlock_core::Locker> {
+//! let mut builder = dlock_core::Locker::builder();
+//! let endpoint = builder.endpoint("redis://127.0.0.1:6379")?;
+//! builder.build(dlock_redis::RedisBackend::connect(endpoint).await?)
+//! # }
+//! ```
+
+mod backend;
+mod errors;
+mod layout;
+mod listener;
+mod op;
+mod scripts;
+mod server;
+mod transport;
+
+pub use backend::RedisBackend;

@@ -1,0 +1,382 @@
+-- Every operation on a key in any state. docs/redis.md describes what is stored.
+--
+-- KEYS: the counter; then each operation's lock, queue, waiters, holders, tickets and mark.
+-- ARGV: the client; then each operation's name, subject, milliseconds, mode and holder.
+-- Reply: for each operation, whether lone.lua would be wasted on the key, and an Answer.
+
+---@alias Answer [string, (string|number|table)?, string?] a kind, a detail and a holder
+
+---@class Ticket
+---@field id string
+---@field client string whom to tell, or MUTE
+---@field mode string `x`, `s` or a number of permits
+---@field entered string milliseconds
+---@field order string WAITING until it is granted
+---@field holder string
+
+local call, digits = redis.call, common.digits
+local MUTE, WAITING, POLL = '-', '0', -1
+local micros, now = common.clock()
+
+---@type string, string, string, string, string, string
+local lock, queue, waiters, holders, tickets, mark
+---@type 'free'|'foreign'|'only'|'head'|'many'
+local state
+---@type Ticket? the exclusive holder
+local owner
+---@type string? the mode of the holders, when they are many
+local group
+---@type boolean whether the helper keys may exist
+local helpers
+
+---@param record string|false
+---@return Ticket?
+local function parse(record)
+  local id, client, mode, entered, order, holder =
+    string.match(record or '', '^(%x+) (%S+) (%w+) (%d+) (%d+) (.*)$')
+  return id
+    and { id = id, client = client, mode = mode, entered = entered, order = order, holder = holder }
+end
+
+---@param t Ticket
+---@return string
+local function record(t)
+  return table.concat({ t.id, t.client, t.mode, t.entered, t.order, t.holder }, ' ')
+end
+
+---@param id string
+---@return Ticket?
+local function find(id)
+  if owner and owner.id == id then
+    return owner
+  end
+  return helpers and parse(call('HGET', tickets, id)) or nil
+end
+
+---@param set string
+---@param rank 0|-1 the lowest or the highest
+---@return number? score
+---@return string? member
+local function edge(set, rank)
+  local found = call('ZRANGE', set, rank, rank, 'WITHSCORES')
+  return tonumber(found[2]), found[1]
+end
+
+---Tells a ticket's client of its grant or, with no order, of its removal.
+---@param ticket Ticket
+---@param order string?
+local function tell(ticket, order)
+  if ticket.client ~= MUTE then
+    local news = ticket.id .. ' ' .. (order or 'gone') .. ' ' .. lock
+    redis.pcall('PUBLISH', 'dlock:' .. ticket.client, news)
+  end
+end
+
+local function read()
+  local value = redis.pcall('GET', lock)
+  state, owner, group = value and 'foreign' or 'free', nil, nil
+  if type(value) == 'string' then
+    local kind, rest = string.match(value, '^dlock:(%l+) (.*)$')
+    owner = (kind == 'only' or kind == 'head') and parse(rest) or nil
+    group = kind == 'many' and string.match(rest, '^%w+$') or nil
+    state = (owner or group) and kind or state
+  end
+  helpers = call('EXISTS', queue, holders) > 0
+end
+
+local function free()
+  call('DEL', lock)
+  state, owner, group = 'free', nil, nil
+end
+
+---@param id string
+local function drop_waiter(id)
+  call('ZREM', queue, id)
+  call('ZREM', waiters, id)
+  call('HDEL', tickets, id)
+end
+
+---@param id string
+local function drop_holder(id)
+  call('ZREM', holders, id)
+  call('HDEL', tickets, id)
+end
+
+---Drops expired tickets, and holders whose lock someone has deleted or overwritten.
+local function sweep()
+  if helpers then
+    for _, id in ipairs(call('ZRANGEBYSCORE', waiters, '-inf', now)) do
+      drop_waiter(id)
+    end
+    for _, id in ipairs(call('ZRANGEBYSCORE', holders, '-inf', group and now or '+inf')) do
+      drop_holder(id)
+    end
+  end
+  if group and call('EXISTS', holders) == 0 then
+    free()
+  end
+end
+
+---@param mode string
+---@return boolean
+local function admits(mode)
+  return state == 'free'
+    or mode == group and (mode == 's' or call('ZCARD', holders) < tonumber(mode))
+end
+
+---Stores a ticket in the helper keys.
+---@param ticket Ticket
+---@param set string its deadline's sorted set
+---@param deadline number
+local function store(ticket, set, deadline)
+  call('ZADD', set, deadline, ticket.id)
+  call('HSET', tickets, ticket.id, record(ticket))
+  if ticket.client == MUTE then
+    call('HSET', tickets, MUTE, '')
+  end
+  helpers = true
+end
+
+---@param ticket Ticket
+---@param deadline number
+local function grant(ticket, deadline)
+  ticket.order = common.draw(micros)
+  if ticket.mode == 'x' then
+    state, owner = helpers and call('EXISTS', queue) == 1 and 'head' or 'only', ticket
+    call('SET', lock, 'dlock:' .. state .. ' ' .. record(ticket), 'PXAT', digits(deadline))
+  else
+    state, group = 'many', ticket.mode
+    call('SET', lock, 'dlock:many ' .. group, 'PXAT', digits(deadline))
+    store(ticket, holders, deadline)
+  end
+end
+
+---Grants the lock to the front of the queue, for as long as there is room.
+---@return boolean blocked whether a ticket still waits
+local function advance()
+  while helpers do
+    local id = call('ZRANGE', queue, 0, 0)[1]
+    if not id then
+      break
+    end
+    local ticket = find(id)
+    if ticket and not admits(ticket.mode) then
+      if state == 'only' then
+        state = 'head'
+        call('SETRANGE', lock, #'dlock:', state)
+      end
+      return true
+    end
+    local deadline = tonumber(call('ZSCORE', waiters, id))
+    drop_waiter(id)
+    if ticket and deadline then
+      grant(ticket, deadline)
+      tell(ticket, ticket.order)
+    end
+  end
+  return false
+end
+
+---Makes the lock expire with its last holder, and the helper keys with their last ticket.
+local function set_expiry()
+  if not helpers then
+    return
+  end
+  local held, awaited = group and edge(holders, -1), edge(waiters, -1)
+  if held then
+    call('PEXPIREAT', lock, digits(held))
+  end
+  if held or awaited then
+    local last = digits(math.max(held or 0, awaited or 0))
+    for _, key in ipairs({ queue, waiters, holders, tickets }) do
+      call('PEXPIREAT', key, last)
+    end
+  else
+    call('DEL', queue, waiters, holders, tickets)
+  end
+end
+
+---@return string?
+local function who_holds()
+  local ticket = owner or group and find(call('ZRANGE', holders, 0, 0)[1])
+  return ticket and ticket.holder or state == 'foreign' and 'another client' or nil
+end
+
+---@param ticket Ticket?
+---@return Answer
+local function standing(ticket)
+  if not ticket then
+    return { 'absent', 0, who_holds() }
+  elseif ticket.order ~= WAITING then
+    return { 'granted', ticket.order }
+  elseif
+    state == 'foreign'
+    or owner and owner.client == MUTE
+    or call('HEXISTS', tickets, MUTE) == 1
+  then
+    return { 'queued', POLL, who_holds() }
+  end
+  -- Deadlines only move later, so nothing that is here now can expire before the earliest.
+  local held = owner and call('PEXPIRETIME', lock) or edge(holders, 0)
+  return { 'queued', math.max(math.min(held, (edge(waiters, 0))) - now, 0) + 1, who_holds() }
+end
+
+---@param ticket Ticket
+local function remove(ticket)
+  if ticket == owner then
+    free()
+  elseif ticket.order == WAITING then
+    drop_waiter(ticket.id)
+  else
+    drop_holder(ticket.id)
+    if call('EXISTS', holders) == 0 then
+      free()
+    end
+  end
+end
+
+---@param yes any
+---@return Answer
+local function verdict(yes)
+  return { yes and 'yes' or 'no' }
+end
+
+---@type table<string, fun(subject: string, millis: number, mode: string, holder: string): Answer>
+local operations = {}
+
+---@param id string
+---@param lease number
+---@return Answer
+function operations.renew(id, lease)
+  advance()
+  local ticket, deadline = find(id), digits(now + lease)
+  if ticket and ticket == owner then
+    call('PEXPIREAT', lock, deadline)
+  elseif ticket then
+    -- A server whose memory is full refuses ZADD unless the script has already written.
+    call('PEXPIREAT', tickets, deadline, 'GT')
+    call('ZADD', ticket.order == WAITING and waiters or holders, deadline, id)
+  end
+  return standing(ticket)
+end
+
+---@param waits boolean whether a ticket that is not granted joins the queue
+---@return fun(id: string, lease: number, mode: string, holder: string): Answer
+local function entry(waits)
+  return function(id, lease, mode, holder)
+    if find(id) then
+      return operations.renew(id, lease)
+    end
+    local ticket = { id = id, client = ARGV[1], mode = mode, holder = holder, order = WAITING }
+    ticket.entered = digits(now)
+    if not advance() and admits(mode) then
+      grant(ticket, now + lease)
+    elseif waits then
+      call('ZADD', queue, (edge(queue, -1) or 0) + 1, id)
+      store(ticket, waiters, now + lease)
+      advance()
+    else
+      return standing(nil)
+    end
+    return standing(ticket)
+  end
+end
+
+operations.enter, operations.try = entry(true), entry(false)
+
+---@param id string
+---@return Answer
+function operations.remove(id)
+  local ticket = find(id)
+  if ticket then
+    remove(ticket)
+  end
+  advance()
+  return verdict(ticket)
+end
+
+---@param order string
+---@return Answer
+function operations.force(order)
+  for _, id in ipairs(owner and { owner.id } or call('ZRANGE', holders, 0, -1)) do
+    local ticket = find(id)
+    if ticket and ticket.order == order then
+      tell(ticket, nil)
+      return operations.remove(id)
+    end
+  end
+  return verdict(false)
+end
+
+---@return Answer
+function operations.marked()
+  return verdict(call('EXISTS', mark) == 1)
+end
+
+---@param id string
+---@param keep number
+---@return Answer
+function operations.mark(id, keep)
+  if find(id) then
+    call('SET', mark, id, 'PXAT', digits(math.max(now + keep + 1, call('PEXPIRETIME', mark))))
+  end
+  return verdict(call('GET', mark) == id)
+end
+
+---@param id string
+---@param keep number
+---@return Answer
+function operations.finish(id, keep)
+  local answer = operations.mark(id, keep)
+  operations.remove(id)
+  return answer
+end
+
+---Gives each ticket's holder, mode, order, age and lease left, with -1 for what is not known.
+---@return Answer
+function operations.inspect()
+  advance()
+  local rows = {}
+  ---@param ticket Ticket?
+  ---@param deadline number|string
+  local function add(ticket, deadline)
+    rows[#rows + 1] = ticket
+      and { ticket.holder, ticket.mode, ticket.order, now - ticket.entered, deadline - now }
+  end
+  if state == 'foreign' then
+    rows[1] = { who_holds(), 'x', -1, -1, call('PTTL', lock) }
+  end
+  add(owner, call('PEXPIRETIME', lock))
+  for members, deadlines in pairs({ [holders] = holders, [queue] = waiters }) do
+    for _, id in ipairs(call('ZRANGE', members, 0, -1)) do
+      add(find(id), call('ZSCORE', deadlines, id))
+    end
+  end
+  return { 'tickets', rows }
+end
+
+---@param name string
+---@param subject string
+---@param millis string
+---@param mode string
+---@param holder string
+---@return Answer
+local function run(name, subject, millis, mode, holder)
+  read()
+  sweep()
+  local answer = operations[name](subject, millis + 0, mode, holder)
+  set_expiry()
+  return answer
+end
+
+local replies = {}
+for index = 0, (#KEYS - 1) / 6 - 1 do
+  lock, queue, waiters, holders, tickets, mark = unpack(KEYS, index * 6 + 2, index * 6 + 7)
+  local ok, answer = pcall(run, unpack(ARGV, index * 5 + 2, index * 5 + 6))
+  if not ok then
+    answer = { 'error', type(answer) == 'table' and answer.err or tostring(answer) }
+  end
+  local alone = state == 'free' or state == 'only' and answer[1] == 'granted'
+  replies[index + 1] = { alone and 0 or 1, answer[1], answer[2] or 0, answer[3] or false }
+end
+return replies
