@@ -1,0 +1,4 @@
+//! Test servers, fault injection and benchmarks for dlock.
+
+pub mod bench;
+pub mod servers;
