@@ -1,0 +1,285 @@
+//! Sends whatever is waiting as one request.
+
+use crate::host::Host;
+use crate::{Error, ErrorKind, Result};
+use parking_lot::{Mutex, RwLock};
+use std::collections::{HashSet, VecDeque};
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::Duration;
+use tokio::runtime::{Handle, Id};
+use tokio::sync::oneshot;
+
+/// How a [`Batcher`] reaches its server.
+pub trait Transport: Send + Sync + 'static {
+    /// One operation.
+    type Op: Send + Sync + 'static;
+    /// The answer to one operation.
+    type Reply: Send + 'static;
+    /// A connection. It is used on the runtime that opened it, for one batch at a time.
+    type Connection: Send + 'static;
+
+    /// Opens a connection.
+    fn connect(&self) -> impl Future<Output = Result<Self::Connection>> + Send;
+
+    /// Sends the operations and answers each, in order. An error for the whole batch, like a
+    /// timeout, discards this runtime's connections.
+    fn send(
+        &self,
+        connection: &mut Self::Connection,
+        ops: &[Self::Op],
+    ) -> impl Future<Output = Result<Vec<Result<Self::Reply>>>> + Send;
+
+    /// A name that may appear only once in a batch. Later operations that bear it wait.
+    fn once_per_batch(_op: &Self::Op) -> Option<&str> {
+        None
+    }
+}
+
+/// The size and pace of batches.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// The most operations in one batch.
+    pub batch: usize,
+    /// The most batches in flight, and so the most connections, for each runtime.
+    pub in_flight: usize,
+    /// How long connecting, or one batch, may take.
+    pub timeout: Duration,
+}
+
+/// Gathers concurrent operations into batches. There is no timer: a lone operation leaves at once.
+///
+/// Each runtime that submits gets tasks and connections of its own, so one that is blocked or has
+/// ended delays no other. They end when the `Batcher` is dropped.
+pub struct Batcher<T: Transport> {
+    transport: Arc<T>,
+    limits: Limits,
+    lanes: RwLock<Vec<(Id, Arc<Lane<T>>)>>,
+}
+
+type Job<T> = (<T as Transport>::Op, Answer<T>);
+type Answer<T> = oneshot::Sender<Result<<T as Transport>::Reply>>;
+
+/// One runtime's queue.
+struct Lane<T: Transport>(Mutex<LaneState<T>>);
+
+struct LaneState<T: Transport> {
+    jobs: VecDeque<Job<T>>,
+    /// By worker. The first idle one is woken, so a light load uses one connection.
+    idle: Vec<Option<Waker>>,
+    /// A worker has been woken and has not yet taken its batch.
+    summoned: bool,
+    /// Rises with each failed batch. Connections from an earlier epoch are discarded.
+    epoch: u64,
+    closed: bool,
+}
+
+impl<T: Transport> Batcher<T> {
+    /// Makes a batcher. It connects when the first operation is submitted.
+    pub fn new(transport: T, limits: Limits) -> Self {
+        Self { transport: Arc::new(transport), limits, lanes: RwLock::default() }
+    }
+
+    /// The transport that it sends through.
+    pub fn transport(&self) -> &Arc<T> {
+        &self.transport
+    }
+
+    /// Queues the operation now, for the current runtime or else the library's, and gives its
+    /// answer. If the future is dropped before the batch is formed, the operation is not sent.
+    pub fn submit(&self, op: T::Op) -> impl Future<Output = Result<T::Reply>> + Send + use<T> {
+        let runtime = Handle::try_current().unwrap_or_else(|_| Host::library().runtime().clone());
+        self.submit_on(&runtime, op)
+    }
+
+    /// As [`submit`](Self::submit), through the given runtime's connections.
+    pub fn submit_on(
+        &self,
+        runtime: &Handle,
+        op: T::Op,
+    ) -> impl Future<Output = Result<T::Reply>> + Send + use<T> {
+        let (answer, reply) = oneshot::channel();
+        self.lane(runtime).push((op, answer));
+        async move {
+            reply.await.unwrap_or_else(|_| {
+                Err(Error::new(ErrorKind::Unavailable, "the request ended without an answer"))
+            })
+        }
+    }
+
+    /// Ends every task and connection. A later operation opens new ones.
+    pub fn disconnect(&self) {
+        let lanes = std::mem::take(&mut *self.lanes.write());
+        lanes.iter().for_each(|(_, lane)| lane.close());
+    }
+
+    fn lane(&self, runtime: &Handle) -> Arc<Lane<T>> {
+        let find = |lanes: &[(Id, Arc<Lane<T>>)]| {
+            let open = |lane: &Lane<T>| !lane.0.lock().closed;
+            let found = lanes.iter().find(|(id, lane)| *id == runtime.id() && open(lane));
+            found.map(|(_, lane)| lane.clone())
+        };
+        if let Some(lane) = find(&self.lanes.read()) {
+            return lane;
+        }
+        let mut lanes = self.lanes.write();
+        if let Some(lane) = find(&lanes) {
+            return lane;
+        }
+        let workers = self.limits.in_flight.max(1);
+        let lane = Arc::new(Lane(Mutex::new(LaneState {
+            jobs: VecDeque::new(),
+            idle: vec![None; workers],
+            summoned: false,
+            epoch: 0,
+            closed: false,
+        })));
+        lanes.retain(|(_, lane)| !lane.0.lock().closed);
+        lanes.push((runtime.id(), lane.clone()));
+        drop(lanes);
+        for index in 0..workers {
+            let (transport, limits) = (self.transport.clone(), self.limits);
+            runtime.spawn(Worker { lane: lane.clone(), transport, limits, index }.run());
+        }
+        lane
+    }
+}
+
+impl<T: Transport> Drop for Batcher<T> {
+    fn drop(&mut self) {
+        self.disconnect();
+    }
+}
+
+impl<T: Transport> Lane<T> {
+    fn push(&self, job: Job<T>) {
+        let mut state = self.0.lock();
+        if !state.closed {
+            state.jobs.push_back(job);
+            let waker = state.summon();
+            drop(state);
+            waker.into_iter().for_each(Waker::wake);
+        }
+    }
+
+    fn close(&self) {
+        let mut state = self.0.lock();
+        state.closed = true;
+        let jobs = std::mem::take(&mut state.jobs);
+        let idle = std::mem::take(&mut state.idle);
+        drop((state, jobs));
+        idle.into_iter().flatten().for_each(Waker::wake);
+    }
+}
+
+impl<T: Transport> LaneState<T> {
+    fn summon(&mut self) -> Option<Waker> {
+        if self.summoned || self.jobs.is_empty() {
+            return None;
+        }
+        let waker = self.idle.iter_mut().find_map(Option::take);
+        self.summoned = waker.is_some();
+        waker
+    }
+
+    /// Moves the next batch into `ops` and `answers`.
+    fn take(&mut self, most: usize, ops: &mut Vec<T::Op>, answers: &mut Vec<Answer<T>>) {
+        let mut names = HashSet::with_hasher(foldhash::fast::FixedState::default());
+        let mut deferred = Vec::new();
+        while ops.len() < most
+            && deferred.len() < most
+            && let Some((op, answer)) = self.jobs.pop_front()
+        {
+            if answer.is_closed() {
+                continue;
+            }
+            if T::once_per_batch(&op).is_some_and(|name| !names.insert(name.to_owned())) {
+                deferred.push((op, answer));
+            } else {
+                ops.push(op);
+                answers.push(answer);
+            }
+        }
+        deferred.into_iter().rev().for_each(|job| self.jobs.push_front(job));
+    }
+}
+
+struct Worker<T: Transport> {
+    lane: Arc<Lane<T>>,
+    transport: Arc<T>,
+    limits: Limits,
+    index: usize,
+}
+
+impl<T: Transport> Worker<T> {
+    async fn run(self) {
+        let (mut ops, mut answers) = (Vec::new(), Vec::new());
+        let (mut connection, mut opened_in) = (None, 0);
+        while let Some(epoch) = self.next_batch(&mut ops, &mut answers).await {
+            if std::mem::replace(&mut opened_in, epoch) != epoch {
+                connection = None;
+            }
+            match self.exchange(&mut connection, &ops).await {
+                Ok(replies) => {
+                    for (answer, reply) in answers.drain(..).zip(replies) {
+                        let _ = answer.send(reply);
+                    }
+                }
+                Err(error) => {
+                    connection = None;
+                    self.lane.0.lock().epoch += 1;
+                    for answer in answers.drain(..) {
+                        let _ = answer.send(Err(error.clone()));
+                    }
+                }
+            }
+            ops.clear();
+        }
+    }
+
+    /// Waits for a batch and gives the lane's epoch, or `None` once the lane has closed.
+    async fn next_batch(&self, ops: &mut Vec<T::Op>, answers: &mut Vec<Answer<T>>) -> Option<u64> {
+        poll_fn(|cx| {
+            let mut state = self.lane.0.lock();
+            if state.closed {
+                return Poll::Ready(None);
+            }
+            state.summoned = false;
+            state.take(self.limits.batch, ops, answers);
+            if ops.is_empty() {
+                state.idle[self.index] = Some(cx.waker().clone());
+                return Poll::Pending;
+            }
+            state.idle[self.index] = None;
+            let (epoch, helper) = (state.epoch, state.summon());
+            drop(state);
+            helper.into_iter().for_each(Waker::wake);
+            Poll::Ready(Some(epoch))
+        })
+        .await
+    }
+
+    async fn exchange(
+        &self,
+        connection: &mut Option<T::Connection>,
+        ops: &[T::Op],
+    ) -> Result<Vec<Result<T::Reply>>> {
+        let limit = self.limits.timeout;
+        let connection = match connection {
+            Some(open) => open,
+            None => {
+                let opened = crate::time::within(limit, self.transport.connect()).await;
+                connection.insert(opened.map_err(Error::unsent)?)
+            }
+        };
+        crate::time::within(limit, self.transport.send(connection, ops)).await
+    }
+}
+
+/// A worker ends early only with its runtime, and then nothing would serve the lane.
+impl<T: Transport> Drop for Worker<T> {
+    fn drop(&mut self) {
+        self.lane.close();
+    }
+}

@@ -1,0 +1,333 @@
+//! One task's way to one key: through the local line, then through the server's queue.
+
+use crate::backend::{Recheck, Turn};
+use crate::error::Loss;
+use crate::held::Part;
+use crate::host::Moment;
+use crate::line::{Owner, Wish};
+use crate::meters::{Meters, Operation};
+use crate::removal::finish;
+use crate::seat::Seat;
+use crate::shared::Shared;
+use crate::ticket::{Facts, Phase, Ticket};
+use crate::time::{self, Deadline};
+use crate::{Error, ErrorKind, Holder, Key, Mode, Result};
+use futures_util::future::BoxFuture;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::runtime::Handle;
+
+/// The longest time between checks of a ticket whose turn is announced.
+const SAFETY_CHECK: Duration = Duration::from_secs(10);
+
+/// What a request asks of each of its keys.
+pub(crate) struct Terms {
+    pub(crate) wish: Wish,
+    pub(crate) holder: Holder,
+    pub(crate) meters: Arc<Meters>,
+}
+
+/// A granted key.
+pub(crate) struct Hold {
+    pub(crate) part: Part,
+    pub(crate) seat: Seat,
+}
+
+/// Takes one key. With `outer`, it contends only with others that re-enter that hold.
+pub(crate) async fn contend(
+    shared: &Arc<Shared>,
+    terms: &Terms,
+    key: &Key,
+    outer: Option<&Part>,
+    deadline: Deadline,
+) -> Result<Hold> {
+    let line = shared.table.line_id(key, outer.map_or(0, Part::level));
+    let wish = match outer.map(|outer| outer.ticket.mode()) {
+        None => terms.wish,
+        // One permit is room for one task.
+        Some(Mode::Permit(_)) => Wish { mode: Mode::Exclusive, hands_over: false, ..terms.wish },
+        Some(_) => Wish { hands_over: false, ..terms.wish },
+    };
+    let (place, admitted) = shared.table.join(&line, wish);
+    let mut seat = Seat::new(shared.clone(), line, place);
+    let mut contender =
+        Contender { seat: &mut seat, terms, outer, deadline, entry: None, polls: 0, failures: 0 };
+    let part = contender.obtain(admitted).await;
+    drop(contender);
+    Ok(Hold { part: part.map_err(|error| error.for_key(key))?, seat })
+}
+
+struct Contender<'a> {
+    seat: &'a mut Seat,
+    terms: &'a Terms,
+    outer: Option<&'a Part>,
+    deadline: Deadline,
+    /// The entry in flight and its runtime. It outlives a cancellation, so that removal follows it.
+    entry: Option<(BoxFuture<'static, Result<Turn>>, Option<Handle>)>,
+    polls: u32,
+    failures: u32,
+}
+
+impl Drop for Contender<'_> {
+    fn drop(&mut self) {
+        if let Some((entry, runtime)) = self.entry.take() {
+            self.seat.abandon(runtime, async {
+                let _ = entry.await;
+            });
+        }
+    }
+}
+
+impl Contender<'_> {
+    async fn obtain(&mut self, mut admitted: bool) -> Result<Part> {
+        loop {
+            let inherited = if std::mem::take(&mut admitted) {
+                None
+            } else {
+                self.seat.turn(self.deadline).await?
+            };
+            let (ticket, recheck) = match inherited {
+                // The last owner knew when to check, and that may be now.
+                Some(ticket) => (ticket, Recheck::Poll),
+                None => match self.enter().await? {
+                    Some(entered) => entered,
+                    None => continue,
+                },
+            };
+            if ticket.state().phase == Phase::Queued {
+                Box::pin(self.queue(&ticket, recheck)).await?;
+            }
+            match self.take(&ticket)? {
+                Some(part) => return Ok(part),
+                None => self.seat.shared.discard(&ticket),
+            }
+        }
+    }
+
+    /// Enters a new ticket. Gives `None` if that came to nothing and is worth another try.
+    async fn enter(&mut self) -> Result<Option<(Ticket, Recheck)>> {
+        let (ticket, stamp) = self.new_ticket()?;
+        if self.outer.is_some() {
+            return Ok(Some((ticket, Recheck::Announced)));
+        }
+        let queues = !self.deadline.has_passed();
+        let sent = self.seat.shared.now();
+        let entry = send_entry(self.seat.shared.clone(), ticket.clone(), queues);
+        let reply = (&mut self.entry.insert((Box::pin(entry), Handle::try_current().ok())).0).await;
+        self.entry = None;
+        let shared = &self.seat.shared;
+        if let Ok(Turn::Absent { holder }) = reply {
+            let (busy, now) = (Error::busy(holder), shared.now());
+            self.seat.visit(|mut at| {
+                at.line.trouble = None;
+                at.line.refuse(ticket.mode(), stamp, &busy, at.wakers);
+                finish(&mut at, &ticket, now);
+            });
+            self.failures = 0;
+            let Some(pause) = self.next_poll().filter(|_| !self.deadline.has_passed()) else {
+                return Err(busy);
+            };
+            tracing::debug!(key = ?ticket.key(), ?pause, "busy; retrying");
+            self.deadline.sleep(pause).await;
+            return Ok(None);
+        }
+        match reply.and_then(|turn| self.apply(&ticket, turn, sent)) {
+            Ok(recheck) => {
+                self.failures = 0;
+                Ok(Some((ticket, recheck)))
+            }
+            Err(error) => {
+                shared.troubled(&ticket, &error);
+                if error.was_unsent() {
+                    let now = shared.now();
+                    self.seat.visit(|mut at| finish(&mut at, &ticket, now));
+                } else {
+                    shared.discard(&ticket);
+                }
+                let pause = self.retry(error, sent)?;
+                self.deadline.sleep(pause).await;
+                Ok(None)
+            }
+        }
+    }
+
+    fn new_ticket(&self) -> Result<(Ticket, u64)> {
+        let Seat { shared, line, place, .. } = &*self.seat;
+        let Terms { wish, holder, meters } = self.terms;
+        let facts = Facts {
+            line: line.clone(),
+            mode: wish.mode,
+            lease: wish.lease,
+            holder: holder.clone(),
+            meters: meters.clone(),
+            outer: self.outer.cloned(),
+        };
+        let ticket = Ticket::new(shared.new_ticket_id(), facts, *place);
+        let stamp = self.seat.visit(|at| {
+            (!shared.is_closed()).then(|| {
+                at.line.place(at.index).ticket = Some(ticket.clone());
+                at.stamp
+            })
+        });
+        Ok((ticket, stamp.flatten().ok_or_else(Error::closed)?))
+    }
+
+    /// Follows a queued ticket until it is granted or no longer valid.
+    async fn queue(&mut self, ticket: &Ticket, mut recheck: Recheck) -> Result<()> {
+        let shared = &self.seat.shared.clone();
+        tracing::debug!(key = ?ticket.key(), ticket = %ticket.id(), "queued");
+        self.settle(ticket);
+        let mut retry_in = None;
+        loop {
+            let changed = ticket.changed();
+            let (questioned, lease, blocker) = {
+                let (now, mut state) = (shared.now(), ticket.state());
+                if state.phase != Phase::Queued || state.loss(now).is_some() {
+                    return Ok(());
+                }
+                if let Some(order) = state.pushed {
+                    state.grant(order, now)?;
+                    return Ok(());
+                }
+                (std::mem::take(&mut state.questioned), state.lease, state.blocker.clone())
+            };
+            let safety = (lease / 3).min(SAFETY_CHECK);
+            let pause = match (retry_in, recheck) {
+                (Some(pause), _) => Some(pause),
+                _ if self.deadline.has_passed() => None,
+                _ if questioned => Some(Duration::ZERO),
+                (_, Recheck::Poll) => self.next_poll(),
+                (_, Recheck::Announced) => Some(safety),
+                (_, Recheck::Expiry(left)) => Some(left.max(Duration::from_millis(1)).min(safety)),
+            };
+            let Some(pause) = pause else {
+                // The removal's answer also shows that the server is there to be busy.
+                self.seat.release().await?;
+                return Err(Error::busy(blocker));
+            };
+            let mut sent = shared.now();
+            let news = tokio::select! {
+                biased;
+                () = changed => None,
+                () = self.deadline.sleep(pause) => None,
+                turn = shared.backend.wait(ticket), if retry_in.is_none() => Some(turn),
+            };
+            let reply = match news {
+                Some(turn) => turn,
+                None => {
+                    {
+                        let mut state = ticket.state();
+                        if state.phase != Phase::Queued || state.pushed.is_some() {
+                            continue;
+                        }
+                        state.questioned = false;
+                    }
+                    sent = shared.now();
+                    shared.call(Operation::Check, shared.backend.check(ticket)).await
+                }
+            };
+            match reply.and_then(|turn| self.apply(ticket, turn, sent)) {
+                Ok(next) => {
+                    (recheck, retry_in, self.failures) = (next, None, 0);
+                    self.settle(ticket);
+                }
+                Err(error) => {
+                    shared.troubled(ticket, &error);
+                    retry_in = Some(self.retry(error, sent)?);
+                }
+            }
+        }
+    }
+
+    /// Records the answer to a request that was sent at `sent`.
+    fn apply(&self, ticket: &Ticket, turn: Turn, sent: Moment) -> Result<Recheck> {
+        let shared = &self.seat.shared;
+        let (now, mut state) = (shared.now(), ticket.state());
+        let entering = state.phase == Phase::Entering;
+        if !entering && state.phase != Phase::Queued {
+            return Ok(Recheck::Announced);
+        }
+        match &turn {
+            Turn::Granted { lease: Some(lease), .. } | Turn::Queued { lease: Some(lease), .. } => {
+                state.extend(*lease, sent, now);
+            }
+            _ if entering => return Err(Error::config("the backend gave a new ticket no lease")),
+            _ => {}
+        }
+        let mut next = Recheck::Announced;
+        match turn {
+            Turn::Granted { order, .. } => state.grant(order, now)?,
+            Turn::Queued { holder, recheck, .. } => {
+                (state.phase, next) = (Phase::Queued, recheck);
+                state.blocker = holder.or(state.blocker.take());
+            }
+            Turn::Absent { .. } => state.loss = state.loss.or(Some(Loss::Removed)),
+        }
+        if entering && state.loss(now) == Some(Loss::Lapsed) {
+            return Err(Error::unavailable("the server answered after the lease had run out"));
+        }
+        let due = state.due();
+        drop(state);
+        shared.alarms.scan_by(due);
+        Ok(next)
+    }
+
+    /// Tells the line that the server has answered.
+    fn settle(&self, ticket: &Ticket) {
+        let shared = &self.seat.shared;
+        let now = shared.now();
+        shared.table.at_ticket(ticket, |at| {
+            at.line.trouble = None;
+            at.line.settle(now, at.wakers);
+        });
+    }
+
+    /// Becomes the holder, if the ticket is granted and still valid.
+    fn take(&self, ticket: &Ticket) -> Result<Option<Part>> {
+        let shared = &self.seat.shared;
+        let now = shared.now();
+        let taken = self.seat.visit(|at| {
+            let mut state = ticket.state();
+            let (Phase::Held(token), None) = (state.phase, state.loss(now)) else { return None };
+            let due = state.due();
+            drop(state);
+            at.line.place(at.index).owner = Owner::Holding;
+            at.line.trouble = None;
+            at.line.settle(now, at.wakers);
+            Some((token, due))
+        });
+        if shared.is_closed() {
+            return Err(Error::closed());
+        }
+        Ok(taken.flatten().map(|(token, due)| {
+            shared.alarms.scan_by(due);
+            Part { ticket: ticket.clone(), token }
+        }))
+    }
+
+    /// Gives the pause before the next try, or the error if there is to be none. Even a request
+    /// that does not wait gets a second try, since the first may have met a stale connection.
+    fn retry(&mut self, error: Error, sent: Moment) -> Result<Duration> {
+        self.failures += 1;
+        let second_chance = self.failures == 1 && self.seat.shared.is_quick(sent);
+        if !error.is(ErrorKind::Unavailable) || (self.deadline.has_passed() && !second_chance) {
+            return Err(error);
+        }
+        let pause = if self.failures == 1 { Duration::ZERO } else { time::backoff(self.failures) };
+        tracing::debug!(key = ?self.seat.line.key, %error, ?pause, "retrying");
+        Ok(pause)
+    }
+
+    fn next_poll(&mut self) -> Option<Duration> {
+        self.polls = self.polls.saturating_add(1);
+        self.seat.shared.config.poll.delay(self.polls)
+    }
+}
+
+async fn send_entry(shared: Arc<Shared>, ticket: Ticket, queues: bool) -> Result<Turn> {
+    let backend = &shared.backend;
+    let call = if queues { backend.enter(&ticket) } else { backend.try_enter(&ticket) };
+    let reply = shared.call(Operation::Enter, call).await;
+    ticket.state().in_doubt = reply.as_ref().is_err_and(|error| !error.was_unsent());
+    reply
+}

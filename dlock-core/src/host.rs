@@ -1,0 +1,118 @@
+//! The runtime and clock that outlive the application's own.
+
+use std::ops::Add;
+use std::sync::LazyLock;
+use std::time::Duration;
+use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+
+/// A reading of a monotonic clock that keeps counting while the machine is suspended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment(pub(crate) u64);
+
+impl Moment {
+    pub(crate) const ZERO: Self = Self(0);
+    pub(crate) const NEVER: Self = Self(u64::MAX);
+
+    /// Reads the system's clock.
+    #[cfg(unix)]
+    pub fn now() -> Self {
+        use rustix::time::{ClockId, clock_gettime};
+        #[cfg(any(target_os = "linux", target_os = "android"))]
+        let time = clock_gettime(ClockId::Boottime);
+        #[cfg(not(any(target_os = "linux", target_os = "android")))]
+        let time = clock_gettime(ClockId::Monotonic);
+        Self(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+    }
+
+    /// Reads the system's clock.
+    #[cfg(not(unix))]
+    pub fn now() -> Self {
+        static ORIGIN: LazyLock<std::time::Instant> = LazyLock::new(std::time::Instant::now);
+        Self::ZERO + ORIGIN.elapsed()
+    }
+
+    /// The time from `earlier` to this moment, or zero if it is not earlier.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+}
+
+impl Add<Duration> for Moment {
+    type Output = Self;
+
+    fn add(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(span.as_nanos().try_into().unwrap_or(u64::MAX)))
+    }
+}
+
+/// Where renewal and clean-up run, and the clock that leases are judged by.
+#[derive(Clone, Debug)]
+pub struct Host {
+    runtime: Handle,
+    /// The zero of the runtime's clock, if that is the clock in use.
+    origin: Option<Instant>,
+}
+
+impl Host {
+    /// The library's own thread, which all `Locker`s share, and the system's clock. Nothing may
+    /// block on this thread.
+    ///
+    /// # Panics
+    /// On first use, if the operating system refuses a thread.
+    pub fn library() -> &'static Self {
+        static LIBRARY: LazyLock<Host> = LazyLock::new(|| {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            let runtime = runtime.expect("dlock could not start its runtime");
+            let host = Host { runtime: runtime.handle().clone(), origin: None };
+            std::thread::Builder::new()
+                .name("dlock".into())
+                .spawn(move || runtime.block_on(std::future::pending::<()>()))
+                .expect("dlock could not start its thread");
+            host
+        });
+        &LIBRARY
+    }
+
+    /// The current runtime and its clock, which a test may pause. For in-process backends only.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    pub fn current_runtime() -> Self {
+        Self { runtime: Handle::current(), origin: Some(Instant::now()) }
+    }
+
+    /// The runtime.
+    pub fn runtime(&self) -> &Handle {
+        &self.runtime
+    }
+
+    /// Reads the clock.
+    pub fn now(&self) -> Moment {
+        self.origin.map_or_else(Moment::now, |origin| {
+            let _context = self.runtime.enter();
+            Moment::ZERO + origin.elapsed()
+        })
+    }
+
+    /// Starts a task on the runtime.
+    pub fn spawn<F>(&self, future: F) -> JoinHandle<F::Output>
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
+        self.runtime.spawn(future)
+    }
+
+    /// Blocks this thread on a future whose timers and connections belong to the runtime.
+    pub fn block_on<F: IntoFuture>(&self, future: F) -> F::Output {
+        let _context = self.runtime.enter();
+        // Inside a task that has spent its budget, tokio would wait for a yield that never comes.
+        pollster::block_on(tokio::task::unconstrained(future.into_future()))
+    }
+
+    /// The longest safe sleep: timers stand still during a suspend, but the system's clock does not.
+    pub(crate) fn longest_sleep(&self) -> Duration {
+        Duration::from_secs(if self.origin.is_none() { 1 } else { 86_400 })
+    }
+}

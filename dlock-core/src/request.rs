@@ -1,0 +1,337 @@
+//! A request for a lock, and its options.
+
+use crate::acquire::Acquisition;
+use crate::contender::Terms;
+use crate::host::Moment;
+use crate::limits::{self, LABEL_BYTES, MAX_KEYS, MAX_PERMITS};
+use crate::line::Wish;
+use crate::meters::{Counted, Meters, Outcome};
+use crate::shared::Shared;
+use crate::time::Deadline;
+use crate::{Error, ErrorKind, Guard, Held, Holder, Key, Mode, OnLost, Result, Spin};
+use futures_util::future::BoxFuture;
+use smallvec::SmallVec;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// What [`once`](Request::once) did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Once<T> {
+    /// The body ran and gave this.
+    Ran(T),
+    /// An earlier run has marked the key.
+    AlreadyDone,
+}
+
+/// A request for a lock. Set its options, then `.await` it for a [`Guard`] or [`run`](Self::run)
+/// work under it.
+///
+/// Requests are served in order. An option beyond its [limit](crate::limits) is refused before
+/// anything is sent.
+///
+/// # Cancel safety
+/// Dropping the future at any point gives up its place, and anything that it was granted.
+#[must_use = "a request does nothing until it is awaited or run"]
+pub struct Request {
+    shared: Arc<Shared>,
+    keys: SmallVec<[Key; 1]>,
+    mode: Mode,
+    wait: Option<Duration>,
+    lease: Duration,
+    max_hold: Option<Duration>,
+    spin: Option<Box<Spin>>,
+    stripes: Option<u32>,
+    label: Option<Box<str>>,
+    on_lost: OnLost,
+    once: Option<Duration>,
+}
+
+impl Request {
+    pub(crate) fn new(shared: Arc<Shared>, keys: SmallVec<[Key; 1]>) -> Self {
+        Self {
+            keys,
+            mode: Mode::Exclusive,
+            wait: Some(shared.config.wait),
+            lease: shared.config.lease,
+            max_hold: None,
+            spin: None,
+            stripes: None,
+            label: None,
+            on_lost: OnLost::Cancel,
+            once: None,
+            shared,
+        }
+    }
+
+    /// How long to wait before failing with [`Busy`](ErrorKind::Busy). Zero tries once. The default
+    /// is the `Locker`'s, 5 s unless changed.
+    pub fn wait(self, wait: Duration) -> Self {
+        Self { wait: Some(wait), ..self }
+    }
+
+    /// Waits without limit, through outages too.
+    pub fn wait_forever(self) -> Self {
+        Self { wait: None, ..self }
+    }
+
+    /// How long after this process dies the lock is freed. It is renewed while the guard lives.
+    /// The default is the `Locker`'s, 30 s unless changed.
+    pub fn lease(self, lease: Duration) -> Self {
+        Self { lease, ..self }
+    }
+
+    /// Ends the hold after this long, as a loss, even if the work has not ended.
+    pub fn max_hold(self, max_hold: Duration) -> Self {
+        Self { max_hold: Some(max_hold), ..self }
+    }
+
+    /// Polls instead of queueing. A spinner holds no place while it sleeps, so it can starve.
+    pub fn spin(self, spin: impl Into<Spin>) -> Self {
+        Self { spin: Some(Box::new(spin.into())), ..self }
+    }
+
+    /// Holds the key together with other shared requests, as a read lock.
+    pub fn shared(self) -> Self {
+        Self { mode: Mode::Shared, ..self }
+    }
+
+    /// Takes one of `count` permits, as from a semaphore. Every user must give the same count.
+    pub fn permits(self, count: u32) -> Self {
+        Self { mode: Mode::Permit(count), ..self }
+    }
+
+    /// Folds the keys of a prefix onto `stripes` locks. The lock's name is the prefix, the
+    /// delimiter, `#`, and the CRC-32 of the whole key modulo `stripes`, such as `order:#3`.
+    pub fn striped(self, stripes: u32) -> Self {
+        Self { stripes: Some(stripes), ..self }
+    }
+
+    /// Describes the holder to others, and stands in for the key's prefix in metrics.
+    pub fn label(self, label: impl AsRef<str>) -> Self {
+        Self { label: Some(label.as_ref().into()), ..self }
+    }
+
+    /// What [`run`](Self::run) does with its body when the lock is lost.
+    pub fn on_lost(self, on_lost: OnLost) -> Self {
+        Self { on_lost, ..self }
+    }
+
+    /// Takes the lock and calls [`Guard::run`].
+    pub async fn run<T, E, Fut>(self, body: impl FnOnce(Held) -> Fut) -> Result<T, E>
+    where
+        Fut: Future<Output = Result<T, E>>,
+        E: From<Error>,
+    {
+        let guard = self.await?;
+        guard.run(body).await
+    }
+
+    /// Takes the lock and runs `body`, unless an earlier run has succeeded. When the body returns
+    /// `Ok`, the key is marked for at least `keep`.
+    ///
+    /// The body can run again after a crash, a cancellation, or an error from this method. The
+    /// request must be exclusive, for one key, and not striped.
+    pub async fn once<T, E, Fut>(
+        self,
+        keep: Duration,
+        body: impl FnOnce(Held) -> Fut,
+    ) -> Result<Once<T>, E>
+    where
+        Fut: Future<Output = Result<T, E>>,
+        E: From<Error>,
+    {
+        let Some(guard) = self.unless_done(keep).await? else { return Ok(Once::AlreadyDone) };
+        guard.run(body).await.map(Once::Ran)
+    }
+
+    /// The first half of [`once`](Self::once). It gives `None` if the key is marked, and otherwise
+    /// a guard whose [`run`](Guard::run) marks the key when its body returns `Ok`.
+    pub async fn unless_done(self, keep: Duration) -> Result<Option<Guard>> {
+        let mut guard = Self { once: Some(keep), ..self }.await?;
+        if guard.is_marked().await? {
+            // The answer stands whatever becomes of the release.
+            let _ = guard.release().await;
+            return Ok(None);
+        }
+        guard.mark = Some(keep);
+        Ok(Some(guard))
+    }
+
+    /// Takes the lock, blocking this thread. It needs no runtime.
+    pub fn blocking(self) -> Result<Guard> {
+        self.shared.config.host.clone().block_on(self.acquire())
+    }
+
+    /// Takes the lock, blocking this thread, and calls [`Guard::run_blocking`].
+    pub fn run_blocking<T, E>(self, body: impl FnOnce(Held) -> Result<T, E>) -> Result<T, E>
+    where
+        E: From<Error>,
+    {
+        self.blocking()?.run_blocking(body)
+    }
+
+    /// As [`once`](Self::once), for code that is not async.
+    pub fn once_blocking<T, E>(
+        self,
+        keep: Duration,
+        body: impl FnOnce(Held) -> Result<T, E>,
+    ) -> Result<Once<T>, E>
+    where
+        E: From<Error>,
+    {
+        let Some(guard) = self.unless_done_blocking(keep)? else { return Ok(Once::AlreadyDone) };
+        guard.run_blocking(body).map(Once::Ran)
+    }
+
+    /// As [`unless_done`](Self::unless_done), for code that is not async.
+    pub fn unless_done_blocking(self, keep: Duration) -> Result<Option<Guard>> {
+        self.shared.config.host.clone().block_on(self.unless_done(keep))
+    }
+
+    async fn acquire(mut self) -> Result<Guard> {
+        // An in-process backend never waits, so a loop of requests would otherwise never yield.
+        tokio::task::coop::consume_budget().await;
+        self.finalize_keys()?;
+        let (shared, key) = (&self.shared, &self.keys[0]);
+        self.check_options().map_err(|error| error.for_key(key))?;
+        let terms = Terms {
+            wish: Wish { mode: self.mode, lease: self.lease, hands_over: self.once.is_none() },
+            holder: Holder::this_process(self.label.as_deref()),
+            meters: shared.metrics.of(self.label.as_deref().unwrap_or(key.prefix())),
+        };
+        tracing::debug!(?key, keys = self.keys.len(), mode = %self.mode, wait = ?self.wait, "acquiring");
+        let mut wait = Wait::start(shared, &terms.meters);
+        let acquisition = Acquisition { shared, terms: &terms, keys: &self.keys };
+        let deadline = Deadline::after(self.wait);
+        let holds = match &self.spin {
+            None => acquisition.queue(deadline).await,
+            Some(spin) => Box::pin(acquisition.spin(spin, deadline)).await,
+        };
+        let now = wait.end(holds.as_ref().err());
+        drop(wait);
+        let holds = holds.inspect_err(|error| {
+            tracing::debug!(?key, %error, "not acquired");
+            if let (ErrorKind::Busy, Some(handler)) = (error.kind(), &shared.config.on_busy) {
+                handler(error.key().unwrap_or(key), error.holder());
+            }
+        })?;
+        if let Some(max_hold) = self.max_hold {
+            holds.iter().for_each(|hold| hold.part.ticket.state().hold_until = now + max_hold);
+            shared.alarms.scan_by(now + max_hold);
+        }
+        let held = Held::new(self.shared, holds.iter().map(|hold| hold.part.clone()), self.stripes);
+        tracing::debug!(key = ?held.key(), token = %held.token(), "acquired");
+        Ok(Guard::new(held, holds, self.on_lost, terms.meters, now))
+    }
+
+    /// Leaves one or more valid, final names, in order and without repeats.
+    fn finalize_keys(&mut self) -> Result<()> {
+        if !(1..=MAX_KEYS).contains(&self.keys.len()) {
+            let message = format!("`lock_all` takes from 1 to {MAX_KEYS} keys");
+            return Err(Error::new(ErrorKind::InvalidKey, message));
+        }
+        for key in &mut self.keys {
+            key.check()?;
+            if let Some(stripes) = self.stripes {
+                if stripes == 0 {
+                    return Err(Error::config("`striped` must be at least 1").for_key(key));
+                }
+                *key = key.stripe(stripes);
+                key.check()?;
+            }
+        }
+        self.keys.sort_unstable();
+        self.keys.dedup();
+        Ok(())
+    }
+
+    fn check_options(&self) -> Result<()> {
+        limits::check_lease(self.lease)?;
+        self.wait.map_or(Ok(()), limits::check_wait)?;
+        self.max_hold.map_or(Ok(()), |span| limits::check_positive("max_hold", span))?;
+        self.spin.as_deref().map_or(Ok(()), Spin::check)?;
+        if let Mode::Permit(count) = self.mode
+            && !(1..=MAX_PERMITS).contains(&count)
+        {
+            return Err(Error::config(format!(
+                "`permits` must be from 1 to {MAX_PERMITS}, not {count}"
+            )));
+        }
+        if let Some(label) = &self.label
+            && (!(1..=LABEL_BYTES).contains(&label.len()) || label.contains(char::is_control))
+        {
+            let rule = format!("a label is 1 to {LABEL_BYTES} bytes with no control character");
+            return Err(Error::config(rule));
+        }
+        let backend = &self.shared.backend;
+        if self.mode != Mode::Exclusive && !backend.capabilities().modes {
+            return Err(Error::unsupported(backend.name(), "shared locks or permits"));
+        }
+        let Some(keep) = self.once else { return Ok(()) };
+        limits::check_positive("once", keep)?;
+        if self.mode != Mode::Exclusive || self.stripes.is_some() || self.keys.len() > 1 {
+            return Err(Error::config("`once` takes one exclusive key that is not striped"));
+        }
+        if !backend.capabilities().marks {
+            return Err(Error::unsupported(backend.name(), "`once`"));
+        }
+        Ok(())
+    }
+}
+
+/// Measures a wait, which counts as cancelled unless it is ended.
+struct Wait<'a> {
+    shared: &'a Shared,
+    meters: &'a Meters,
+    start: Option<Moment>,
+    _counted: Counted,
+}
+
+impl<'a> Wait<'a> {
+    fn start(shared: &'a Shared, meters: &'a Meters) -> Self {
+        Self { shared, meters, start: Some(shared.now()), _counted: meters.waiting() }
+    }
+
+    fn end(&mut self, error: Option<&Error>) -> Moment {
+        self.record(match error.map(Error::kind) {
+            None => Outcome::Acquired,
+            Some(ErrorKind::Busy) => Outcome::Busy,
+            Some(_) => Outcome::Error,
+        })
+    }
+
+    fn record(&mut self, outcome: Outcome) -> Moment {
+        let now = self.shared.now();
+        if let Some(start) = self.start.take() {
+            self.meters.waited(outcome, now.since(start));
+        }
+        now
+    }
+}
+
+impl Drop for Wait<'_> {
+    fn drop(&mut self) {
+        if self.start.is_some() {
+            self.record(Outcome::Cancelled);
+        }
+    }
+}
+
+impl IntoFuture for Request {
+    type Output = Result<Guard>;
+    type IntoFuture = BoxFuture<'static, Result<Guard>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.acquire())
+    }
+}
+
+impl fmt::Debug for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut request = f.debug_struct("Request");
+        request.field("keys", &self.keys).field("mode", &self.mode).field("wait", &self.wait);
+        request.field("lease", &self.lease).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,161 @@
+//! A task's claim on its place in a line: waiting for its turn, and giving it up.
+
+use crate::line::Owner;
+use crate::removal::retire;
+use crate::shared::Shared;
+use crate::table::{Backstop, LineId, Visit};
+use crate::ticket::Ticket;
+use crate::time::{self, Deadline};
+use crate::{Error, Result};
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+use tokio::runtime::Handle;
+
+/// How long a removal that nobody awaits is left to the caller's runtime.
+const UNWATCHED_GRACE: Duration = Duration::from_millis(100);
+/// The same for an awaited removal. It is longer, so that a slow link does not carry each twice.
+const AWAITED_GRACE: Duration = Duration::from_millis(500);
+
+/// A place in a line, which is given up on drop.
+pub(crate) struct Seat {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) line: LineId,
+    pub(crate) place: u64,
+    given_up: bool,
+}
+
+impl Seat {
+    pub(crate) fn new(shared: Arc<Shared>, line: LineId, place: u64) -> Self {
+        Self { shared, line, place, given_up: false }
+    }
+
+    pub(crate) fn visit<T>(&self, visit: impl FnOnce(Visit) -> T) -> Option<T> {
+        self.shared.table.at_place(&self.line, self.place, visit)
+    }
+
+    /// Waits for the place's turn in the line, and gives the ticket that it inherited.
+    pub(crate) async fn turn(&self, deadline: Deadline) -> Result<Option<Ticket>> {
+        let turn = || {
+            poll_fn(|cx| {
+                let poll = self.visit(|at| {
+                    let proceeds = at.line.may_proceed(at.index);
+                    let place = at.line.place(at.index);
+                    if let Some(verdict) = &place.verdict {
+                        return Poll::Ready(Err(verdict.clone()));
+                    }
+                    if proceeds {
+                        place.owner = Owner::Waiting;
+                        return Poll::Ready(Ok(place.ticket.clone()));
+                    }
+                    place.waker = Some(cx.waker().clone());
+                    Poll::Pending
+                });
+                poll.unwrap_or_else(|| Poll::Ready(Err(Error::closed())))
+            })
+        };
+        let shared = &self.shared;
+        if shared.is_closed() {
+            return Err(Error::closed());
+        }
+        // Tickets that are between retries try again now, since the server may be back.
+        let stalled = self.visit(|at| {
+            at.line.trouble.as_ref().map(|_| at.line.tickets().cloned().collect::<Vec<_>>())
+        });
+        stalled.flatten().iter().flatten().for_each(Ticket::notify);
+        let left = deadline.left();
+        if !left.is_zero()
+            && let Some(turn) = time::timeout(left, turn()).await
+        {
+            return turn;
+        }
+        let now = shared.now();
+        self.visit(|at| at.line.set_overdue(at.index, now));
+        time::within(shared.config.timeout, turn()).await
+    }
+
+    /// Gives up the place, and waits until its ticket has been passed on or removed. Says `false`
+    /// only if the server certainly did not have the ticket.
+    pub(crate) async fn release(&mut self) -> Result<bool> {
+        let Some(ticket) = self.give_up(AWAITED_GRACE) else { return Ok(true) };
+        let mut watch = Watch { shared: &self.shared, ticket: Some(&ticket) };
+        let found = self.shared.remove(&ticket).await?;
+        watch.ticket = None;
+        // The keeper's copy of the removal may have come first.
+        loop {
+            let changed = ticket.changed();
+            match &*ticket.state() {
+                state if found || state.mark.is_some() => return Ok(found),
+                state if state.maybe_removed => return Ok(true),
+                state if state.removals_out == 0 => return Ok(false),
+                _ => {}
+            }
+            changed.await;
+        }
+    }
+
+    /// Gives up the place without waiting. Its ticket is removed on `runtime`, after `first`.
+    pub(crate) fn abandon(
+        &mut self,
+        runtime: Option<Handle>,
+        first: impl Future<Output = ()> + Send + 'static,
+    ) {
+        if let Some(ticket) = self.give_up(UNWATCHED_GRACE) {
+            self.shared.remove_after(ticket, runtime, first);
+        }
+    }
+
+    /// Gives the ticket if the caller must now remove it.
+    fn give_up(&mut self, grace: Duration) -> Option<Ticket> {
+        if std::mem::replace(&mut self.given_up, true) {
+            return None;
+        }
+        let (shared, now) = (&self.shared, self.shared.now());
+        let (ticket, retired) = self.visit(|mut at| {
+            let Some(ticket) = at.line.place(at.index).ticket.clone() else {
+                at.line.remove(at.index, at.wakers);
+                at.line.settle(now, at.wakers);
+                return None;
+            };
+            let passed = !shared.is_closed() && at.line.pass_on(at.index, now, at.wakers);
+            let retired = (!passed).then(|| retire(&mut at, &ticket, true, now)).flatten();
+            if retired.is_some_and(|retired| retired.on_server) {
+                let backstop =
+                    Backstop { due: now + grace, ticket: ticket.clone(), shared: shared.clone() };
+                at.backstops.insert(ticket.id(), backstop);
+            }
+            Some((ticket, retired))
+        })??;
+        ticket.notify();
+        let retired = retired?;
+        retired.report(&ticket);
+        retired.on_server.then(|| {
+            shared.alarms.take_over_by(now + grace);
+            ticket
+        })
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        let Some(ticket) = self.give_up(UNWATCHED_GRACE) else { return };
+        let marks = ticket.state().mark.is_some();
+        match (!marks).then(|| self.shared.backend.remove_now(&ticket)).flatten() {
+            Some(found) => self.shared.removed(&ticket, found),
+            None => self.shared.remove_after(ticket, Handle::try_current().ok(), async {}),
+        }
+    }
+}
+
+/// Hands a removal to the library's thread if it fails or is dropped.
+struct Watch<'a> {
+    shared: &'a Arc<Shared>,
+    ticket: Option<&'a Ticket>,
+}
+
+impl Drop for Watch<'_> {
+    fn drop(&mut self) {
+        self.ticket.into_iter().for_each(|ticket| self.shared.take_over(ticket));
+    }
+}

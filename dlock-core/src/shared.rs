@@ -1,0 +1,114 @@
+//! What a `Locker`'s handles, guards and background tasks have in common.
+
+use crate::backend::DistributedLock;
+use crate::builder::Builder;
+use crate::error::Loss;
+use crate::host::Moment;
+use crate::keeper::{self, Alarms};
+use crate::meters::{Operation, Registry};
+use crate::table::Table;
+use crate::ticket::{Ticket, TicketId};
+use crate::{ErrorKind, Result, time};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use uuid::Uuid;
+
+pub(crate) struct Shared {
+    pub(crate) backend: Box<dyn DistributedLock>,
+    pub(crate) config: Builder,
+    pub(crate) table: Table,
+    pub(crate) alarms: Arc<Alarms>,
+    pub(crate) metrics: Registry,
+    pub(crate) closed: AtomicBool,
+    client: u64,
+    tickets: AtomicU64,
+}
+
+impl Shared {
+    pub(crate) fn start(backend: Box<dyn DistributedLock>, config: Builder) -> Arc<Self> {
+        let (high, low) = Uuid::new_v4().as_u64_pair();
+        let shared = Arc::new(Self {
+            metrics: Registry::new(backend.name()),
+            backend,
+            config,
+            table: Table::default(),
+            alarms: Arc::new(Alarms::new()),
+            closed: AtomicBool::new(false),
+            client: high ^ low,
+            tickets: AtomicU64::new(1),
+        });
+        shared.backend.attach(crate::backend::Notices(Arc::downgrade(&shared)));
+        keeper::start(&shared);
+        shared
+    }
+
+    pub(crate) fn now(&self) -> Moment {
+        self.config.host.now()
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.closed.load(Ordering::SeqCst)
+    }
+
+    pub(crate) fn new_ticket_id(&self) -> TicketId {
+        TicketId(Uuid::from_u64_pair(self.client, self.tickets.fetch_add(1, Ordering::Relaxed)))
+    }
+
+    /// Makes one timed and measured call to the backend.
+    pub(crate) async fn call<T>(
+        &self,
+        operation: Operation,
+        call: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let sent = self.now();
+        let reply = time::within(self.config.timeout, call).await;
+        self.metrics.request(operation, self.now().since(sent));
+        reply
+    }
+
+    /// Repeats a call that fails fast, as the first on a connection that has since closed does.
+    pub(crate) async fn twice<T, F>(&self, mut call: impl FnMut() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let start = self.now();
+        match call().await {
+            Err(error) if error.is(ErrorKind::Unavailable) && self.is_quick(start) => call().await,
+            reply => reply,
+        }
+    }
+
+    /// Whether a call that began at `start` has ended well short of its timeout.
+    pub(crate) fn is_quick(&self, start: Moment) -> bool {
+        self.now().since(start) < self.config.timeout / 2
+    }
+
+    /// Asks the server about a ticket as soon as possible.
+    pub(crate) fn question(&self, ticket: &Ticket) {
+        let mut state = ticket.state();
+        state.questioned = true;
+        let due = state.due();
+        drop(state);
+        self.alarms.scan_by(due);
+        ticket.notify();
+    }
+
+    /// Ends a ticket's validity for good, tells its owner, and removes it.
+    pub(crate) fn lose(self: &Arc<Self>, ticket: &Ticket, loss: Loss) {
+        let mut state = ticket.state();
+        if state.is_on_server() {
+            state.loss.get_or_insert(loss);
+            drop(state);
+            self.discard(ticket);
+        } else if state.phase == crate::ticket::Phase::Entering {
+            // Its owner sees this with the reply, which its removal must follow.
+            state.loss.get_or_insert(loss);
+        }
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.alarms.ring();
+    }
+}

@@ -1,0 +1,205 @@
+//! One key's tickets and mark.
+
+use dlock_core::backend::{Lease, Moment, Notices, Recheck, Ticket, TicketId, Turn};
+use dlock_core::{Key, LockInfo, TicketInfo, Token};
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+#[derive(Default)]
+pub(crate) struct Record {
+    /// The granted tickets come first.
+    entries: VecDeque<Entry>,
+    granted: usize,
+    /// No entry expires before this.
+    horizon: Option<Moment>,
+    mark: Option<(TicketId, Moment)>,
+}
+
+struct Entry {
+    ticket: Ticket,
+    notices: Option<Notices>,
+    entered: Moment,
+    expires: Moment,
+    order: Option<u64>,
+}
+
+/// What to tell a client once the record is unlocked.
+pub(crate) struct News {
+    pub(crate) ticket: Ticket,
+    pub(crate) notices: Option<Notices>,
+    /// The order of its grant, or `None` if it was revoked.
+    pub(crate) order: Option<u64>,
+}
+
+/// A locked record, at one moment.
+pub(crate) struct Queue<'a> {
+    pub(crate) record: &'a mut Record,
+    pub(crate) now: Moment,
+    pub(crate) orders: &'a AtomicU64,
+    pub(crate) news: &'a mut Vec<News>,
+    /// Whether to give news of a grant that its own reply reports.
+    pub(crate) reports_all: bool,
+}
+
+impl Record {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.entries.is_empty() && self.mark.is_none()
+    }
+
+    pub(crate) fn has_expired(&self, now: Moment) -> bool {
+        self.entries.iter().all(|entry| entry.expires <= now)
+            && self.mark.is_none_or(|(_, expires)| expires <= now)
+    }
+}
+
+impl Queue<'_> {
+    /// Drops what has expired, and grants what that frees.
+    pub(crate) fn expire(&mut self) {
+        let (record, now) = (&mut *self.record, self.now);
+        record.mark.take_if(|(_, expires)| *expires <= now);
+        if record.horizon.is_some_and(|horizon| horizon <= now) {
+            self.retain(|entry| entry.expires > now);
+            self.record.horizon = self.record.entries.iter().map(|entry| entry.expires).min();
+        }
+    }
+
+    pub(crate) fn enter(
+        &mut self,
+        ticket: &Ticket,
+        notices: Option<&Notices>,
+        queues: bool,
+    ) -> Turn {
+        let index = self.record.entries.len();
+        let free = index == self.record.granted && self.has_room_for(ticket);
+        if !free && !queues {
+            return Turn::Absent { holder: self.holder() };
+        }
+        let order = free.then(|| self.orders.fetch_add(1, Ordering::Relaxed));
+        if free && self.reports_all {
+            self.news.push(News { ticket: ticket.clone(), notices: None, order });
+        }
+        let (record, expires) = (&mut *self.record, self.now + ticket.lease());
+        record.granted += usize::from(free);
+        record.horizon = Some(record.horizon.map_or(expires, |horizon| horizon.min(expires)));
+        let (notices, entered) = (notices.cloned(), self.now);
+        record.entries.push_back(Entry {
+            ticket: ticket.clone(),
+            notices,
+            entered,
+            expires,
+            order,
+        });
+        self.turn(index, Some(Lease::fresh(ticket.lease())))
+    }
+
+    pub(crate) fn standing(&self, ticket: &Ticket) -> Turn {
+        let absent = || Turn::Absent { holder: self.holder() };
+        self.position(ticket).map_or_else(absent, |index| self.turn(index, None))
+    }
+
+    pub(crate) fn renew(&mut self, ticket: &Ticket) -> Option<Lease> {
+        let index = self.position(ticket)?;
+        self.record.entries[index].expires = self.now + ticket.lease();
+        Some(Lease::fresh(ticket.lease()))
+    }
+
+    pub(crate) fn remove(&mut self, ticket: &Ticket) -> bool {
+        let Some(index) = self.position(ticket) else { return false };
+        self.record.entries.remove(index);
+        self.record.granted -= usize::from(index < self.record.granted);
+        self.grant();
+        true
+    }
+
+    pub(crate) fn is_marked(&self) -> bool {
+        self.record.mark.is_some()
+    }
+
+    pub(crate) fn mark(&mut self, ticket: &Ticket, keep: Duration, remove: bool) -> bool {
+        if self.position(ticket).is_some() {
+            self.record.mark = Some((ticket.id(), self.now + keep));
+        }
+        if remove {
+            self.remove(ticket);
+        }
+        self.record.mark.is_some_and(|(id, _)| id == ticket.id())
+    }
+
+    /// Ends the grant of this order, or every grant.
+    pub(crate) fn revoke(&mut self, order: Option<u64>) -> bool {
+        let named =
+            |entry: &Entry| entry.order.is_some() && (order.is_none() || entry.order == order);
+        let before = self.news.len();
+        let revoked = self.record.entries.iter().filter(|entry| named(entry));
+        self.news.extend(revoked.map(|entry| News { order: None, ..entry.news() }));
+        let any = self.news.len() > before;
+        self.retain(|entry| !named(entry));
+        any
+    }
+
+    pub(crate) fn describe(&self, key: &Key) -> LockInfo {
+        let describe = |entry: &Entry| TicketInfo {
+            holder: entry.ticket.holder().clone(),
+            mode: entry.ticket.mode(),
+            token: entry.order.and_then(Token::from_order),
+            age: Some(self.now.since(entry.entered)),
+            lease_left: Some(entry.expires.since(self.now)),
+        };
+        let Record { entries, granted, .. } = &*self.record;
+        LockInfo {
+            key: key.as_str().into(),
+            holders: entries.range(..granted).map(describe).collect(),
+            waiters: entries.range(granted..).map(describe).collect(),
+        }
+    }
+
+    fn retain(&mut self, keep: impl Fn(&Entry) -> bool) {
+        let record = &mut *self.record;
+        record.entries.retain(keep);
+        record.granted = record.entries.iter().take_while(|entry| entry.order.is_some()).count();
+        self.grant();
+    }
+
+    fn grant(&mut self) {
+        while let Some(next) = self.record.entries.get(self.record.granted)
+            && self.has_room_for(&next.ticket)
+        {
+            let next = &mut self.record.entries[self.record.granted];
+            next.order = Some(self.orders.fetch_add(1, Ordering::Relaxed));
+            self.news.push(next.news());
+            self.record.granted += 1;
+        }
+    }
+
+    fn has_room_for(&self, ticket: &Ticket) -> bool {
+        let Record { entries, granted, .. } = &*self.record;
+        let mode = ticket.mode();
+        *granted == 0 || (entries[0].ticket.mode() == mode && *granted < mode.capacity())
+    }
+
+    fn turn(&self, index: usize, lease: Option<Lease>) -> Turn {
+        let expiry = |horizon: Moment| Recheck::Expiry(horizon.since(self.now));
+        match self.record.entries[index].order {
+            Some(order) => Turn::Granted { order, lease },
+            None => {
+                let recheck = self.record.horizon.map_or(Recheck::Announced, expiry);
+                Turn::Queued { holder: self.holder(), lease, recheck }
+            }
+        }
+    }
+
+    fn holder(&self) -> Option<dlock_core::Holder> {
+        self.record.entries.front().map(|entry| entry.ticket.holder().clone())
+    }
+
+    fn position(&self, ticket: &Ticket) -> Option<usize> {
+        self.record.entries.iter().position(|entry| entry.ticket.id() == ticket.id())
+    }
+}
+
+impl Entry {
+    fn news(&self) -> News {
+        News { ticket: self.ticket.clone(), notices: self.notices.clone(), order: self.order }
+    }
+}

@@ -1,0 +1,93 @@
+//! A lock server for unit tests, with no network and no real sleep.
+
+use crate::LocalBackend;
+use crate::store::Store;
+use dlock_core::backend::Host;
+use dlock_core::{Builder, Guard, Holder, Key, Locker, Mode, Result, Token};
+use std::fmt;
+use std::sync::Arc;
+
+/// The in-process backend with controls for contention, loss and outage.
+///
+/// It and its `Locker`s follow the clock of the runtime that made it, so under
+/// `#[tokio::test(start_paused = true)]` waits and leases take no real time.
+#[derive(Clone)]
+pub struct Server {
+    store: Arc<Store>,
+}
+
+/// A grant by a [`Server`]. A hand-over between one `Locker`'s tasks belongs to its ticket's grant.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Grant {
+    /// The final name of the key.
+    pub key: String,
+    /// The mode.
+    pub mode: Mode,
+    /// Who was granted it.
+    pub holder: Holder,
+    /// The grant's first token.
+    pub token: Token,
+}
+
+impl Server {
+    /// Makes an empty server.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    #[expect(
+        clippy::new_without_default,
+        reason = "it needs a runtime, which a default should not"
+    )]
+    pub fn new() -> Self {
+        Self { store: Arc::new(Store::new(Host::current_runtime(), true)) }
+    }
+
+    /// Makes a new client, which stands for another process.
+    pub fn locker(&self) -> Locker {
+        self.locker_with(Locker::builder()).expect("the default settings are valid")
+    }
+
+    /// As [`locker`](Self::locker), with settings.
+    pub fn locker_with(&self, builder: Builder) -> Result<Locker> {
+        builder.host(self.store.host.clone()).build(self.backend())
+    }
+
+    /// Has another process hold the key until the guard is dropped.
+    pub async fn hold(&self, key: impl Into<Key>) -> Result<Guard> {
+        self.locker().lock(key).label("test server").await
+    }
+
+    /// Takes the key from all who hold it, and says whether anyone did. They hear of it at once,
+    /// unless the server is unavailable.
+    pub fn revoke(&self, key: impl Into<Key>) -> bool {
+        self.store.edit(&key.into(), |queue| queue.revoke(None))
+    }
+
+    /// Starts or ends an outage. Requests fail meanwhile, and leases run out.
+    pub fn set_unavailable(&self, unavailable: bool) {
+        self.store.set_unavailable(unavailable);
+    }
+
+    /// Every grant so far, in order.
+    pub fn grants(&self) -> Vec<Grant> {
+        self.store.grants()
+    }
+
+    /// A client's backend, to wrap in one of your own. Its `Locker` needs this server's
+    /// [`host`](Self::host).
+    pub fn backend(&self) -> LocalBackend {
+        LocalBackend::of(self.store.clone())
+    }
+
+    /// The runtime and clock that the server follows.
+    pub fn host(&self) -> Host {
+        self.store.host.clone()
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").finish_non_exhaustive()
+    }
+}
