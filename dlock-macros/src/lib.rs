@@ -1,0 +1,85 @@
+//! The `lock` attribute and `KeyPart` derive of dlock. Use them through the `dlock` library.
+
+mod key_part;
+mod lock;
+
+use proc_macro::TokenStream;
+use proc_macro2::Span;
+use syn::spanned::Spanned;
+use syn::{Attribute, Error, Meta, Result};
+
+/// Runs a function's body under a lock, which is released by the time the function returns.
+///
+/// It goes on async and plain functions and methods, inside `#[async_trait]` too, that return
+/// `Result<T, E>` where `E: From<dlock::Error>`.
+///
+/// ```
+/// #[dlock::lock(locker = locks, prefix = "order", wait = "2s", guard = held)]
+/// async fn place(locks: &dlock::Locker, #[key] order: u64) -> dlock::Result<dlock::Token> {
+///     assert_eq!(held.key().as_str(), format!("order:{order}"));
+///     Ok(held.token())
+/// }
+/// ```
+///
+/// The key is `prefix`, then the `#[key]` parameters in order, then the expressions in `keys(..)`.
+///
+/// | Argument | Meaning |
+/// |---|---|
+/// | `prefix = "order"` | The start of the key. Required. |
+/// | `keys(a, b.id)` | More key parts. `keys()` says that all calls share one lock. |
+/// | `all = [from, to]`, `all = ids` | One lock for each item, which is its key's last part. |
+/// | `delimiter = "/"` | What joins the parts, instead of `:`. |
+/// | `locker = self.locks` | The `Locker`, instead of the installed one or `DLOCK_URL`'s. |
+/// | `wait`, `lease`, `max_hold` | A literal such as `"2s"`, or a `Duration` expression. |
+/// | `wait_forever`, `shared` | Flags: the `Request` methods of those names. |
+/// | `spin`, `permits`, `striped`, `label` | Expressions for the `Request` methods of those names. |
+/// | `guard = held` | Binds the `Held` in the body. |
+/// | `fallback = Self::queued` | Called with the same arguments if the lock is busy. |
+/// | `on_busy = skip` | Returns `Ok(())` or `Ok(None)` if the lock is busy. `wait` defaults to zero. |
+/// | `on_lost = finish` | Lets an async body end after a loss, instead of dropping it. |
+/// | `once = "24h"` | Returns `Ok(())` or `Ok(None)` for that long after a call succeeds. |
+/// | `crate = "locks"` | The path of the `dlock` library, if it was renamed. |
+///
+/// # Cancel safety
+/// Dropping the function's future gives up its place in the queue, or releases the lock.
+#[proc_macro_attribute]
+pub fn lock(arguments: TokenStream, item: TokenStream) -> TokenStream {
+    lock::expand(arguments.into(), item.into()).into()
+}
+
+/// Makes a type usable in keys, as its `#[key]` fields in order.
+///
+/// A lone field needs no mark. An enum gives its variant's name and then that variant's fields.
+/// `#[key(crate = "locks")]` on the type names a renamed `dlock` library.
+///
+/// ```
+/// #[derive(dlock::KeyPart)]
+/// struct Order { #[key] user: u64, #[key] id: u64, note: String }
+///
+/// let order = Order { user: 7, id: 42, note: "a gift".into() };
+/// assert_eq!(dlock::key!("order", order).as_str(), "order:7:42");
+/// ```
+#[proc_macro_derive(KeyPart, attributes(key))]
+pub fn key_part(item: TokenStream) -> TokenStream {
+    syn::parse(item).and_then(key_part::expand).unwrap_or_else(Error::into_compile_error).into()
+}
+
+/// A span for generated code: errors point at the user's `tokens`, while lints pass over it and
+/// its variables cannot clash with the user's.
+fn at(tokens: &impl Spanned) -> Span {
+    Span::mixed_site().located_at(tokens.span())
+}
+
+fn is_key(attribute: &Attribute) -> bool {
+    attribute.path().is_ident("key")
+}
+
+/// Whether a parameter or field is marked `#[key]`.
+fn is_marked(attributes: &[Attribute]) -> Result<bool> {
+    match attributes.iter().filter(|attribute| is_key(attribute)).collect::<Vec<_>>()[..] {
+        [] => Ok(false),
+        [Attribute { meta: Meta::Path(_), .. }] => Ok(true),
+        [mark] => Err(Error::new_spanned(mark, "`#[key]` takes no arguments here")),
+        [_, again, ..] => Err(Error::new_spanned(again, "`#[key]` is given twice")),
+    }
+}

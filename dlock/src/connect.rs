@@ -1,0 +1,73 @@
+//! From a URL to a `Locker`.
+
+use crate::backend::{Endpoint, Host};
+use crate::{Builder, Error, LocalBackend, Locker, Result};
+
+/// Makes a `Locker` whose locks exist in memory, for it and its clones alone.
+///
+/// For tests that need several clients or faults, see [`testing::Server`](crate::testing::Server).
+pub fn local() -> Locker {
+    Locker::new(LocalBackend::new())
+}
+
+/// Connects to the server that a URL names, such as `redis://127.0.0.1:6379?namespace=shop`.
+///
+/// Every scheme takes the options `namespace`, `lease`, `wait` and `timeout`, which are those of
+/// [`Builder`]. `local://` gives what [`local`] does.
+///
+/// # Errors
+/// [`Config`](crate::ErrorKind::Config) for a malformed URL, an unknown scheme or option, a scheme
+/// whose feature is off, or a server that is unsafe for locks; [`Denied`](crate::ErrorKind::Denied)
+/// for a refused login; [`Unavailable`](crate::ErrorKind::Unavailable) if the server does not
+/// answer. No error shows the password.
+pub async fn connect(url: impl AsRef<str>) -> Result<Locker> {
+    connect_with(url, Locker::builder()).await
+}
+
+/// Does what [`connect`] does, with a builder's settings. Options in the URL override them.
+pub async fn connect_with(url: impl AsRef<str>, mut builder: Builder) -> Result<Locker> {
+    let endpoint = builder.endpoint(url.as_ref())?;
+    open(endpoint, builder).await
+}
+
+/// Does what [`connect`] does, blocking this thread. It needs no runtime.
+pub fn connect_blocking(url: impl AsRef<str>) -> Result<Locker> {
+    Host::library().block_on(connect(url))
+}
+
+/// Defines `open` from lines of `feature: schemes => backend`.
+macro_rules! backends {
+    ($($feature:literal: $($scheme:literal)|+ => $backend:ty,)*) => {
+        async fn open(endpoint: Endpoint, builder: Builder) -> Result<Locker> {
+            match endpoint.scheme.as_str() {
+                "local" => builder.build(open_local(&endpoint)?),
+                $(
+                    #[cfg(feature = $feature)]
+                    $($scheme)|+ => builder.build(<$backend>::connect(endpoint).await?),
+                    #[cfg(not(feature = $feature))]
+                    $($scheme)|+ => Err(Error::config(format!(
+                        "{}:// URLs need the `{}` feature of dlock-rs",
+                        endpoint.scheme, $feature
+                    ))),
+                )*
+                scheme => Err(Error::config(format!(
+                    "unknown URL scheme {scheme:?}; expected one of: {}",
+                    ["local", $($($scheme,)+)*].join(", ")
+                ))),
+            }
+        }
+    };
+}
+
+backends! {
+    "redis": "redis" => dlock_redis::RedisBackend,
+}
+
+/// A name after `local://` would suggest that two connections to it share their locks.
+fn open_local(endpoint: &Endpoint) -> Result<LocalBackend> {
+    if !endpoint.hosts.is_empty() || !endpoint.path.is_empty() {
+        return Err(Error::config("local:// takes no host or path: each connection is isolated"));
+    }
+    endpoint.finish()?;
+    Ok(LocalBackend::new())
+}

@@ -1,0 +1,47 @@
+//! Distributed locks that are fenced, fair and cancel-safe on every backend.
+//!
+//! [`connect`] or [`local`] gives a [`Locker`]. Lock a function with [`#[lock]`](macro@lock), a
+//! closure with [`Request::run`], or a scope with a [`Guard`].
+//!
+//! ```
+//! #[dlock::lock(locker = locks, prefix = "order", wait = "2s", guard = held)]
+//! async fn ship(locks: &dlock::Locker, #[key] order: u64) -> dlock::Result<dlock::Token> {
+//!     // No one else holds "order:42" here. Pass the token to whatever must refuse stale writers.
+//!     Ok(held.token())
+//! }
+//!
+//! # #[tokio::main] async fn main() -> dlock::Result<()> {
+//! let locks = dlock::local(); // or dlock::connect("redis://127.0.0.1:6379").await?
+//! let first = ship(&locks, 42).await?;
+//!
+//! let guard = locks.lock(dlock::key!("order", 42)).await?;
+//! assert!(guard.token() > first);
+//! guard.release().await
+//! # }
+//! ```
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `redis` | `redis://` URLs |
+
+mod connect;
+#[cfg(doctest)]
+mod doctests;
+mod installed;
+mod support;
+
+pub use connect::{connect, connect_blocking, connect_with, local};
+pub use dlock_core::*;
+pub use dlock_local::{LocalBackend, testing};
+pub use dlock_macros::{KeyPart, lock};
+#[cfg(feature = "redis")]
+pub use dlock_redis::RedisBackend;
+pub use installed::{install, installed, installed_blocking};
+
+/// What the macros' output calls. Not part of the API.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::support::*;
+}
