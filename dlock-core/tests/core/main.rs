@@ -1,0 +1,44 @@
+//! Core's policies, on a paused clock and the in-process backend.
+
+mod batcher;
+mod endpoint;
+mod keys;
+mod leases;
+mod link;
+mod observing;
+mod outages;
+mod simulation;
+mod spinning;
+mod waiting;
+
+use dlock_core::{ErrorKind, Locker, Result};
+use std::time::Duration;
+use tokio::time::{Instant, sleep};
+
+const fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+#[track_caller]
+fn kind<T: std::fmt::Debug>(result: Result<T>) -> ErrorKind {
+    result.expect_err("the call should have failed").kind()
+}
+
+async fn timed<F: IntoFuture>(future: F) -> (F::Output, Duration) {
+    let start = Instant::now();
+    (future.await, start.elapsed())
+}
+
+/// Lets every task run until it waits.
+async fn settle() {
+    sleep(ms(1)).await;
+}
+
+async fn tickets(locks: &Locker, key: &str) -> usize {
+    let info = locks.inspect(key).await.unwrap();
+    info.holders.len() + info.waiters.len()
+}
