@@ -5,16 +5,12 @@ use redis::RedisError;
 
 /// Converts an error of the client library.
 pub(crate) fn from_client(error: RedisError) -> Error {
-    match error.kind() {
-        redis::ErrorKind::RESP3NotSupported => too_old("older than 6.0"),
-        _ if error.code().is_some() => {
-            let words = error.code().into_iter().chain(error.detail());
-            from_server(&words.collect::<Vec<_>>().join(" "))
-        }
-        _ if error.detail() == Some("DB index is out of range") => {
-            Error::config("Redis has no database of the number in the URL's path")
-        }
-        _ => Error::unavailable(format!("Redis did not answer: {error}")).with_source(error),
+    if error.kind() == redis::ErrorKind::RESP3NotSupported {
+        too_old("older than 6.0")
+    } else if let Some(code) = error.code() {
+        from_server(&format!("{code} {}", error.detail().unwrap_or_default()))
+    } else {
+        Error::unavailable(format!("Redis did not answer: {error}")).with_source(error)
     }
 }
 
@@ -30,6 +26,9 @@ pub(crate) fn from_server(text: &str) -> Error {
         Some("NOPERM" | "DENIED") => denied("refused the request"),
         _ if text.contains("user executing the script") || text.contains("ACL failure") => {
             denied("refused a command that locks need")
+        }
+        _ if text.contains("DB index is out of range") => {
+            Error::config("Redis has no database of the number in the URL's path")
         }
         // Redis would quote the command's arguments, and with them the password.
         _ if text.starts_with("ERR unknown command") && text.contains("HELLO") => {

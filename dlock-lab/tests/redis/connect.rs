@@ -1,0 +1,139 @@
+//! Logins, URLs and servers that must be refused.
+
+use crate::support::{ask, client, promptly, queued};
+use dlock::ErrorKind::{self, Config, Denied, Unavailable};
+use dlock_lab::servers::{Port, Redis};
+use std::time::Duration;
+
+async fn assert_refused(url: &str, kind: ErrorKind, words: &str) {
+    let error = promptly(dlock::connect(url)).await.expect_err(url);
+    assert_eq!(error.kind(), kind, "{error}");
+    assert!(error.to_string().contains(words), "{error}");
+    assert!(!format!("{error:?} {:?}", std::error::Error::source(&error)).contains("hunter"));
+}
+
+fn login(server: &Redis, login: &str) -> String {
+    format!("redis://{login}@{}", server.address())
+}
+
+#[tokio::test]
+async fn a_wrong_url_says_what_is_wrong() {
+    let server = Redis::start();
+    let (url, address) = (server.url(), server.address());
+    assert_refused(&format!("{url}?leas=1s"), Config, "\"leas\"").await;
+    assert_refused(&format!("{url}?allow_eviction=maybe"), Config, "allow_eviction").await;
+    assert_refused(&format!("{url}/first"), Config, "database").await;
+    assert_refused(&format!("{url}/99"), Config, "no database").await;
+    assert_refused(&format!("{url},{address}"), Config, "one host").await;
+}
+
+#[tokio::test]
+async fn a_login_is_checked_and_its_password_never_shown() {
+    let server = Redis::start_with(&["--requirepass", "hunter/2"]);
+    assert_refused(&server.url(), Denied, "needs a password").await;
+    assert_refused(&login(&server, ":hunter3"), Denied, "user or password").await;
+    assert_refused(&login(&server, "nobody"), Denied, "user or password").await;
+    let locks = client(&login(&server, ":hunter%2F2")).await;
+    assert!(!format!("{locks:?}").contains("hunter"));
+    locks.lock("k").await.unwrap().release().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_server_that_is_down_or_frozen_is_unavailable() {
+    let server = Redis::start();
+    server.freeze();
+    assert_refused(&format!("{}?timeout=200ms", server.url()), Unavailable, "200ms").await;
+    server.kill();
+    assert_refused(&server.url(), Unavailable, "refused").await;
+}
+
+#[tokio::test]
+async fn a_server_that_can_evict_is_refused_unless_that_is_accepted() {
+    let server = Redis::start_with(&["--maxmemory-policy", "volatile-lru"]);
+    client(&server.url()).await;
+    ask::<()>(&server, "CONFIG SET maxmemory 100mb");
+    assert_refused(&server.url(), Config, "`noeviction`").await;
+    client(&format!("{}?allow_eviction=true", server.url())).await;
+
+    ask::<()>(&server, "CONFIG SET maxmemory-policy noeviction");
+    client(&server.url()).await;
+    ask::<()>(&server, "ACL SETUSER blind on >hunter2 ~* &* +@all -info");
+    assert_refused(&login(&server, "blind:hunter2"), Denied, "`+info`").await;
+}
+
+#[tokio::test]
+async fn replicas_cluster_nodes_and_servers_without_hello_are_refused() {
+    let primary = Redis::start();
+    let replica = Redis::start_with(&["--replicaof", "127.0.0.1", &primary.port().to_string()]);
+    assert_refused(&replica.url(), Config, "its primary").await;
+    let bus = Port::reserve();
+    let node = Redis::start_with(&["--cluster-enabled", "yes", "--cluster-port", &bus.to_string()]);
+    assert_refused(&node.url(), Config, "cluster mode").await;
+    let old = Redis::start_with(&["--rename-command", "HELLO", ""]);
+    assert_refused(&login(&old, ":hunter2"), Config, "7.0").await;
+}
+
+#[tokio::test]
+async fn databases_keep_their_locks_apart() {
+    let server = Redis::start();
+    let (zero, one) = (client(&server.url()).await, client(&format!("{}/1", server.url())).await);
+    let _held = zero.lock("k").await.unwrap();
+    assert!(one.try_lock("k").await.unwrap().is_some());
+}
+
+#[tokio::test]
+async fn a_user_without_channels_is_woken_and_wakes_others() {
+    let server = Redis::start();
+    ask::<()>(&server, "ACL SETUSER mute on >pw ~dlock:* resetchannels +@all");
+    let (mute, full) = (client(&login(&server, "mute:pw")).await, client(&server.url()).await);
+    for (holder, waiter) in [(&mute, &full), (&full, &mute)] {
+        for request in [holder.lock("k"), holder.lock("k").shared()] {
+            let guard = request.await.unwrap();
+            let waiting = queued(holder, "k", waiter.lock("k")).await;
+            guard.release().await.unwrap();
+            promptly(waiting).await.unwrap().release().await.unwrap();
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_documented_acl_rules_are_enough() {
+    let server = Redis::start();
+    let page = include_str!("../../../docs/redis.md");
+    ask::<()>(&server, page.lines().find(|line| line.starts_with("ACL SETUSER")).unwrap());
+    let url = format!("{}/1", login(&server, "locks:PASSWORD"));
+    let (a, b) = (client(&url).await, client(&url).await);
+    let guard = a.lock("k").await.unwrap();
+    let waiter = queued(&a, "k", b.lock("k").permits(2)).await;
+    assert!(b.force_release("k", guard.token()).await.unwrap());
+    promptly(guard.lost()).await;
+    let _permits = (promptly(waiter).await.unwrap(), a.lock("k").permits(2).await.unwrap());
+    assert_eq!(a.list("").await.unwrap().len(), 1);
+    let once = a.lock("job").once(Duration::from_secs(1), |_| async { Ok::<_, dlock::Error>(()) });
+    assert!(matches!(once.await.unwrap(), dlock::Once::Ran(())));
+    assert_eq!(ask::<Vec<redis::Value>>(&server, "ACL LOG"), []);
+}
+
+#[tokio::test]
+async fn a_forbidden_key_or_command_fails_only_its_own_request() {
+    let server = Redis::start();
+    ask::<()>(&server, "ACL SETUSER some on >pw ~dlock:[^x]* &* +@all -zadd");
+    let locks = client(&login(&server, "some:pw")).await;
+    let (key, command, allowed) =
+        tokio::join!(locks.lock("x"), locks.lock("a").shared(), locks.lock("b"));
+    assert_eq!((key.unwrap_err().kind(), command.unwrap_err().kind()), (Denied, Denied));
+    allowed.unwrap().release().await.unwrap();
+}
+
+#[test]
+fn a_client_outlives_the_runtime_that_connected_it() {
+    let server = Redis::start();
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let [a, b] = [(); 2].map(|()| runtime().block_on(client(&server.url())));
+    let guard = runtime().block_on(a.lock("k").into_future()).unwrap();
+    runtime().block_on(async {
+        let waiter = queued(&a, "k", b.lock("k")).await;
+        guard.release().await.unwrap();
+        assert!(promptly(waiter).await.unwrap().is_held());
+    });
+}

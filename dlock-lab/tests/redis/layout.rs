@@ -1,0 +1,164 @@
+//! The stored format. A change here stops two releases from excluding each other.
+
+use crate::support::{ask, client, commands_run, eventually, keys, promptly, queued, send};
+use dlock::Once;
+use dlock_lab::servers::Redis;
+use std::collections::HashMap;
+use std::time::Duration;
+
+const COUNTER: &str = r"dlock:\xff{3560}order";
+
+fn helper(kind: char) -> Vec<u8> {
+    [b"dlock:\xff", format!("{{26319}}{kind}:order:42").as_bytes()].concat()
+}
+
+fn shown(kinds: &str) -> Vec<String> {
+    let helpers = kinds.chars().map(|kind| helper(kind).escape_ascii().to_string());
+    let mut all: Vec<_> = helpers.chain([COUNTER.into()]).collect();
+    all.sort();
+    all
+}
+
+fn helpers(server: &Redis) -> Vec<String> {
+    keys(server).into_iter().filter(|key| key != "dlock:order:42").collect()
+}
+
+/// Checks `<id> <client> <mode> <entered> <order> <holder>`.
+fn assert_record(record: &str, mode: &str, order: u64) {
+    let fields: Vec<_> = record.splitn(6, ' ').collect();
+    let is_hex =
+        |text: &str, digits| text.len() == digits && u128::from_str_radix(text, 16).is_ok();
+    assert!(is_hex(fields[0], 32) && is_hex(fields[1], 16), "{record}");
+    assert_eq!(
+        (fields[2], fields[3].len(), fields[4]),
+        (mode, 13, &*order.to_string()),
+        "{record}"
+    );
+    assert!(fields[5].starts_with(&format!("{}@", std::process::id())), "{record}");
+}
+
+#[tokio::test]
+async fn each_state_is_stored_as_documented() {
+    let server = Redis::start();
+    let (a, b) = (client(&server.url()).await, client(&server.url()).await);
+    let value = || ask::<String>(&server, "GET dlock:order:42");
+    let record = || {
+        let all: HashMap<String, String> = send(&server, redis::cmd("HGETALL").arg(helper('t')));
+        let [(id, record)] = Vec::from_iter(all).try_into().unwrap();
+        assert!(record.starts_with(&id));
+        record
+    };
+
+    let guard = a.lock("order:42").await.unwrap();
+    assert_eq!(helpers(&server), shown(""));
+    assert_record(value().strip_prefix("dlock:only ").unwrap(), "x", guard.token().order());
+    assert!((20_000..=30_000).contains(&ask::<i64>(&server, "PTTL dlock:order:42")));
+
+    let waiter = queued(&a, "order:42", b.lock("order:42").permits(4)).await;
+    assert_eq!(helpers(&server), shown("qwt"));
+    assert_record(value().strip_prefix("dlock:head ").unwrap(), "x", guard.token().order());
+    assert_record(&record(), "4", 0);
+
+    guard.release().await.unwrap();
+    let permit = promptly(waiter).await.unwrap();
+    assert_eq!((helpers(&server), value()), (shown("ht"), "dlock:many 4".into()));
+    assert_record(&record(), "4", permit.token().order());
+    permit.release().await.unwrap();
+    assert_eq!(keys(&server), [COUNTER]);
+
+    let once =
+        a.lock("order:42").once(Duration::from_secs(60), |_| async { Ok::<_, dlock::Error>(()) });
+    assert!(matches!(once.await.unwrap(), Once::Ran(())));
+    assert_eq!(keys(&server), shown("m"));
+}
+
+#[tokio::test]
+async fn a_lock_written_by_hand_in_that_format_is_respected() {
+    let server = Redis::start();
+    let locks = client(&server.url()).await;
+    let value = format!("dlock:only {:032x} {:016x} x 1700000000000 77 9@host nightly job", 1, 2);
+    send::<()>(&server, redis::cmd("SET").arg("dlock:k").arg(value).arg("PX").arg(60_000));
+    let holder = locks.inspect("k").await.unwrap().holders.remove(0);
+    assert_eq!(holder.holder.to_string(), "pid 9 on host (nightly job)");
+    assert_eq!(holder.token.unwrap().order(), 77);
+    assert!(locks.try_lock("k").await.unwrap().is_none());
+    assert!(locks.force_release("k", holder.token.unwrap()).await.unwrap());
+    assert!(locks.try_lock("k").await.unwrap().is_some());
+}
+
+#[tokio::test]
+async fn helper_keys_are_in_the_slot_that_a_cluster_gives_their_lock() {
+    let server = Redis::start();
+    let bus = dlock_lab::servers::Port::reserve();
+    let node = Redis::start_with(&["--cluster-enabled", "yes", "--cluster-port", &bus.to_string()]);
+    let slot = |key: &[u8]| send::<u16>(&node, redis::cmd("CLUSTER").arg("KEYSLOT").arg(key));
+    for (namespace, prefix) in [("", ""), ("shop", "shop:")] {
+        let locks = client(&format!("{}?namespace={namespace}", server.url())).await;
+        for name in ["plain", "{a}b", "{}", "{}{a}", "a{", "}a{", "a}:b", "{a:b}", "é {ü} :"] {
+            let guard = locks.lock(name).shared().await.unwrap();
+            let mut found: Vec<Vec<u8>> = ask(&server, "KEYS *");
+            found.retain(|key| !key.ends_with(b"}order"));
+            let expected = slot(format!("{prefix}{name}").as_bytes());
+            assert_eq!(
+                found.iter().map(|key| slot(key)).collect::<Vec<_>>(),
+                [expected; 3],
+                "{name}"
+            );
+            guard.release().await.unwrap();
+        }
+    }
+}
+
+#[tokio::test]
+async fn one_redis_key_has_one_queue_however_it_is_named() {
+    let server = Redis::start();
+    let inside = client(&server.url()).await;
+    let outside = client(&format!("{}?namespace=", server.url())).await;
+    let guard = inside.lock("k").shared().await.unwrap();
+    let waiter = queued(&outside, "dlock:k", outside.lock("dlock:k")).await;
+    assert!(guard.is_held() && !waiter.is_finished());
+    guard.release().await.unwrap();
+    assert!(promptly(waiter).await.unwrap().is_held());
+}
+
+#[tokio::test]
+async fn the_tickets_of_dead_clients_expire_with_no_one_to_sweep_them() {
+    let server = Redis::start();
+    let proxy = dlock_conformance::Proxy::start();
+    let url = format!("redis://{}?lease=1s", proxy.route(server.address()));
+    let (a, b) = (client(&url).await, client(&url).await);
+    let _reader = a.lock("k").shared().await.unwrap();
+    let _writer = queued(&a, "k", b.lock("k")).await;
+    proxy.silence();
+    eventually("only the counter stays", async || keys(&server) == [COUNTER]).await;
+}
+
+#[tokio::test]
+async fn a_grant_takes_no_more_commands_behind_a_long_queue() {
+    let server = Redis::start();
+    let (locks, observer) = (client(&server.url()).await, client(&server.url()).await);
+    let mut costs = Vec::new();
+    for (key, length) in [("short", 3), ("long", 1000)] {
+        let guard = locks.lock(key).await.unwrap();
+        let _first = queued(&locks, key, observer.lock(key)).await;
+        // More waiters, copied from the real one.
+        let name = |kind| ask::<Vec<Vec<u8>>>(&server, &format!("KEYS *}}{kind}:{key}")).remove(0);
+        let [queue, waiters, tickets] = ['q', 'w', 't'].map(name);
+        let [record]: [String; 1] = send(&server, redis::cmd("HVALS").arg(&tickets));
+        let deadline: u64 = send(&server, redis::cmd("ZSCORE").arg(&waiters).arg(&record[..32]));
+        let mut fill = redis::pipe();
+        for place in 2..=length {
+            let id = format!("{place:032x}");
+            fill.zadd(&queue, &id, place).zadd(&waiters, &id, deadline);
+            fill.hset(&tickets, &id, format!("{id}{}", &record[32..]));
+        }
+        fill.exec(&mut redis::Client::open(server.url()).unwrap()).unwrap();
+        assert_eq!(locks.inspect(key).await.unwrap().waiters.len(), length);
+
+        let before = commands_run(&server);
+        guard.release().await.unwrap();
+        costs.push(commands_run(&server) - before);
+    }
+    // A waiter's safety check may fall within either count.
+    assert!(costs.iter().all(|&cost| cost < 100), "{costs:?}");
+}
