@@ -39,8 +39,7 @@ impl Acquisition<'_> {
                 return Err(error);
             };
             tracing::debug!(key = ?self.keys[0], tries, ?pause, %error, "retrying");
-            deadline.sleep(pause).await;
-            tokio::task::yield_now().await;
+            self.shared.pause(deadline, pause).await;
         }
     }
 

@@ -50,6 +50,9 @@ pub(crate) async fn contend(
     };
     let (place, admitted) = shared.table.join(&line, wish);
     let mut seat = Seat::new(shared.clone(), line, place);
+    if !admitted {
+        seat.nudge();
+    }
     let mut contender =
         Contender { seat: &mut seat, terms, outer, deadline, entry: None, polls: 0, failures: 0 };
     let part = contender.obtain(admitted).await;
@@ -87,10 +90,9 @@ impl Contender<'_> {
                 self.seat.turn(self.deadline).await?
             };
             let (ticket, recheck) = match inherited {
-                // The last owner knew when to check, and that may be now.
-                Some(ticket) => (ticket, Recheck::Poll),
+                Some(ticket) => (ticket, None),
                 None => match self.enter().await? {
-                    Some(entered) => entered,
+                    Some((ticket, recheck)) => (ticket, Some(recheck)),
                     None => continue,
                 },
             };
@@ -128,7 +130,7 @@ impl Contender<'_> {
                 return Err(busy);
             };
             tracing::debug!(key = ?ticket.key(), ?pause, "busy; retrying");
-            self.deadline.sleep(pause).await;
+            self.seat.shared.pause(self.deadline, pause).await;
             return Ok(None);
         }
         match reply.and_then(|turn| self.apply(&ticket, turn, sent)) {
@@ -172,11 +174,14 @@ impl Contender<'_> {
         Ok((ticket, stamp.flatten().ok_or_else(Error::closed)?))
     }
 
-    /// Follows a queued ticket until it is granted or no longer valid.
-    async fn queue(&mut self, ticket: &Ticket, mut recheck: Recheck) -> Result<()> {
+    /// Follows a queued ticket until it is granted or no longer valid. An inherited ticket has no
+    /// `recheck`, and is checked at once.
+    async fn queue(&mut self, ticket: &Ticket, mut recheck: Option<Recheck>) -> Result<()> {
         let shared = &self.seat.shared.clone();
         tracing::debug!(key = ?ticket.key(), ticket = %ticket.id(), "queued");
-        self.settle(ticket);
+        if recheck.is_some() {
+            self.settle(ticket);
+        }
         let mut retry_in = None;
         loop {
             let changed = ticket.changed();
@@ -185,6 +190,7 @@ impl Contender<'_> {
                 if state.phase != Phase::Queued || state.loss(now).is_some() {
                     return Ok(());
                 }
+                state.attend(now, shared.config.timeout);
                 if let Some(order) = state.pushed {
                     state.grant(order, now)?;
                     return Ok(());
@@ -194,11 +200,12 @@ impl Contender<'_> {
             let safety = (lease / 3).min(SAFETY_CHECK);
             let pause = match (retry_in, recheck) {
                 (Some(pause), _) => Some(pause),
+                (_, None) => Some(Duration::ZERO),
                 _ if self.deadline.has_passed() => None,
                 _ if questioned => Some(Duration::ZERO),
-                (_, Recheck::Poll) => self.next_poll(),
-                (_, Recheck::Announced) => Some(safety),
-                (_, Recheck::Expiry(left)) => Some(left.max(Duration::from_millis(1)).min(safety)),
+                (_, Some(Recheck::Poll)) => self.next_poll(),
+                (_, Some(Recheck::Announced)) => Some(safety),
+                (_, Some(Recheck::Expiry(left))) => Some(left.max(Duration::from_millis(1))),
             };
             let Some(pause) = pause else {
                 // The removal's answer also shows that the server is there to be busy.
@@ -209,7 +216,7 @@ impl Contender<'_> {
             let news = tokio::select! {
                 biased;
                 () = changed => None,
-                () = self.deadline.sleep(pause) => None,
+                () = self.deadline.sleep(pause.min(safety)) => None,
                 turn = shared.backend.wait(ticket), if retry_in.is_none() => Some(turn),
             };
             let reply = match news {
@@ -228,7 +235,7 @@ impl Contender<'_> {
             };
             match reply.and_then(|turn| self.apply(ticket, turn, sent)) {
                 Ok(next) => {
-                    (recheck, retry_in, self.failures) = (next, None, 0);
+                    (recheck, retry_in, self.failures) = (Some(next), None, 0);
                     self.settle(ticket);
                 }
                 Err(error) => {
@@ -254,6 +261,7 @@ impl Contender<'_> {
             _ if entering => return Err(Error::config("the backend gave a new ticket no lease")),
             _ => {}
         }
+        state.attend(now, shared.config.timeout);
         let mut next = Recheck::Announced;
         match turn {
             Turn::Granted { order, .. } => state.grant(order, now)?,
@@ -289,6 +297,7 @@ impl Contender<'_> {
         let taken = self.seat.visit(|at| {
             let mut state = ticket.state();
             let (Phase::Held(token), None) = (state.phase, state.loss(now)) else { return None };
+            state.hold_until = Moment::NEVER;
             let due = state.due();
             drop(state);
             at.line.place(at.index).owner = Owner::Holding;

@@ -5,6 +5,7 @@ use crate::contender::Hold;
 use crate::error::Loss;
 use crate::host::Moment;
 use crate::meters::{Counted, Meters, Operation};
+use crate::ticket::State;
 use crate::{Error, ErrorKind, Held, Result};
 use futures_util::future::join_all;
 use std::fmt;
@@ -174,15 +175,19 @@ impl Guard {
 
 async fn release(Hold { part, seat }: &mut Hold) -> Result<()> {
     let key = part.ticket.key();
-    if seat.release().await.map_err(|error| error.for_key(key))? {
-        // The keeper may have ended the ticket just ahead of this release.
-        let state = part.ticket.state();
-        let lost = state.loss.filter(|_| state.place == seat.place);
-        return lost.map_or(Ok(()), |loss| Err(loss.error(key)));
+    let found = seat.release().await.map_err(|error| error.for_key(key))?;
+    let now = seat.shared.now();
+    // A slow removal may find that the ticket has expired since the holder was done with it.
+    let expired = |state: &State| state.mark.is_none() && now >= state.valid_until;
+    if !found && !expired(&part.ticket.state()) {
+        tracing::debug!(?key, ticket = %part.ticket.id(), cause = ?Loss::Removed, "lost");
+        part.ticket.facts().meters.lost();
+        return Err(Loss::Removed.error(key));
     }
-    tracing::debug!(?key, ticket = %part.ticket.id(), cause = ?Loss::Removed, "lost");
-    part.ticket.facts().meters.lost();
-    Err(Loss::Removed.error(key))
+    // The keeper may have ended the ticket just ahead of this release.
+    part.ending(now)
+        .filter(|loss| *loss != Loss::Released)
+        .map_or(Ok(()), |loss| Err(loss.error(key)))
 }
 
 impl Deref for Guard {

@@ -24,6 +24,7 @@ impl Part {
         let own = match state.phase {
             Phase::Held(token) if token != self.token => Some(Loss::Released),
             Phase::Held(_) => state.loss(now),
+            _ if state.last_token != Some(self.token) => Some(Loss::Released),
             _ => state.loss.or(Some(Loss::Released)),
         };
         drop(state);

@@ -62,7 +62,12 @@ pub(crate) fn start(shared: &Arc<Shared>) {
     let (weak, alarms) = (Arc::downgrade(shared), shared.alarms.clone());
     let host = shared.config.host.clone();
     shared.config.host.spawn(async move {
-        while weak.upgrade().map(|shared| work(&shared)).is_some() {
+        while let Some(took) = weak.upgrade().map(|shared| work(&shared)) {
+            // Renewals and removals share this thread, and get at least half of it.
+            match took.as_millis() {
+                0 => tokio::task::yield_now().await,
+                _ => time::sleep(took).await,
+            }
             match alarms.next() {
                 Moment::NEVER => alarms.bell.notified().await,
                 next => {
@@ -74,7 +79,8 @@ pub(crate) fn start(shared: &Arc<Shared>) {
     });
 }
 
-fn work(shared: &Arc<Shared>) {
+/// Does what is due, and says how long that took.
+fn work(shared: &Arc<Shared>) -> Duration {
     let now = shared.now();
     if fired(&shared.alarms.scan, now) {
         scan(shared, now);
@@ -85,6 +91,7 @@ fn work(shared: &Arc<Shared>) {
         due.into_iter().for_each(|backstop| backstop.shared.reap(backstop.ticket));
         shared.alarms.take_over_by(next);
     }
+    shared.now().since(now)
 }
 
 fn scan(shared: &Arc<Shared>, now: Moment) {
@@ -99,15 +106,17 @@ fn scan(shared: &Arc<Shared>, now: Moment) {
         }
         // Those that are half way to their renewal come along, so that rounds are few and full.
         if state.renewal() <= now + state.lease / 6 {
-            state.renewing = true;
+            // If this goes unanswered, another follows on another connection.
+            state.renew_at = now + state.lease / 3;
             state.questioned &= state.phase == Phase::Queued;
-            renewals.push(ticket.clone());
+            renewals.push((state.valid_until, ticket.clone()));
         }
         next = next.min(state.due());
     });
     lost.iter().for_each(|ticket| shared.discard(ticket));
     shared.alarms.scan_by(next);
     if !renewals.is_empty() {
+        renewals.sort_unstable_by_key(|(valid_until, _)| *valid_until);
         let task = shared.clone();
         shared.config.host.spawn(async move {
             let batches = stream::iter(renewals.chunks(RENEWAL_BATCH));
@@ -116,9 +125,9 @@ fn scan(shared: &Arc<Shared>, now: Moment) {
     }
 }
 
-async fn renew(shared: &Arc<Shared>, batch: &[Ticket]) {
-    let tickets: Vec<_> =
-        batch.iter().filter(|ticket| ticket.state().is_on_server()).cloned().collect();
+async fn renew(shared: &Arc<Shared>, batch: &[(Moment, Ticket)]) {
+    let tickets = batch.iter().map(|(_, ticket)| ticket);
+    let tickets: Vec<_> = tickets.filter(|ticket| ticket.state().is_on_server()).cloned().collect();
     if tickets.is_empty() {
         return;
     }
@@ -140,7 +149,7 @@ async fn renew(shared: &Arc<Shared>, batch: &[Ticket]) {
             }
         }
         let mut state = ticket.state();
-        state.renewing = false;
+
         match reply {
             Ok(Some(lease)) => state.extend(lease, sent, now),
             _ => state.renew_at = now + (state.lease / 20).min(LONGEST_RENEWAL_RETRY),

@@ -5,7 +5,7 @@
 //! `Locker`'s requests for a key in order, whichever connections they take.
 
 use crate::host::Moment;
-use crate::ticket::{Phase, State, Ticket};
+use crate::ticket::{Phase, Ticket};
 use crate::{Error, Holder, Mode};
 use smallvec::SmallVec;
 use std::collections::VecDeque;
@@ -117,7 +117,13 @@ impl Line {
     }
 
     /// Gives a leaving place's ticket to the first waiter and removes the place, if that is allowed.
-    pub(crate) fn pass_on(&mut self, index: usize, now: Moment, wakers: &mut Wakers) -> bool {
+    pub(crate) fn pass_on(
+        &mut self,
+        index: usize,
+        now: Moment,
+        timeout: Duration,
+        wakers: &mut Wakers,
+    ) -> bool {
         let (giver, Some(heir)) = (&self.places[index], self.places.get(self.admitted)) else {
             return false;
         };
@@ -138,11 +144,11 @@ impl Line {
             {
                 let Some(next) = token.handed_over() else { return false };
                 state.phase = Phase::Held(next);
-                state.hold_until = Moment::NEVER;
             }
             _ => return false,
         }
         state.place = heir.id;
+        state.attend(now, timeout);
         drop(state);
         self.places[self.admitted].ticket = Some(ticket);
         self.remove(index, wakers);
@@ -160,9 +166,10 @@ impl Line {
 
     /// Answers the overdue places that can be answered, after news of a ticket.
     pub(crate) fn settle(&mut self, now: Moment, wakers: &mut Wakers) {
-        if !std::mem::take(&mut self.impatient) {
+        if !self.impatient || (self.trouble.is_none() && self.standing(now).next().is_none()) {
             return;
         }
+        self.impatient = false;
         for index in 0..self.places.len() {
             if self.places[index].awaits_verdict() && !self.may_proceed(index) {
                 match self.judge(index, now) {
@@ -202,27 +209,35 @@ impl Line {
 
     /// Why an overdue place has no lock, or `None` while requests in flight could still free it.
     fn judge(&self, index: usize, now: Moment) -> Option<Error> {
-        // Only a ticket that is known to stand on the server is evidence of a busy lock.
-        let standing = |ticket: &Ticket, state: &mut State| match (state.loss(now), state.phase) {
-            (None, Phase::Held(_)) => Some(Some(ticket.holder().clone())),
-            (None, Phase::Queued) if self.trouble.is_none() => Some(state.blocker.clone()),
-            _ => None,
-        };
-        let mut witness: Option<Option<Holder>> = None;
-        let tickets = self.tickets().filter_map(|ticket| {
-            let holder = standing(ticket, &mut ticket.state())?;
-            witness.get_or_insert(holder);
-            Some(self.places[0].wish.mode)
-        });
-        let waiters = self.places.range(self.admitted.min(index)..index);
-        let waiters = waiters.filter(|place| place.verdict.is_none()).map(|place| place.wish.mode);
         let place = &self.places[index];
-        let blocked =
-            index >= self.admitted && !place.wish.mode.is_granted_behind(tickets.chain(waiters));
-        match (witness, &self.trouble) {
-            (Some(holder), _) if blocked => Some(Error::busy(holder)),
-            (_, Some((error, stamp))) if *stamp > place.since => Some(error.clone()),
-            _ => None,
+        if index >= self.admitted
+            && let Some(holder) = self.standing(now).next()
+        {
+            let tickets = self.standing(now).map(|_| self.places[0].wish.mode);
+            let waiters = self.places.range(self.admitted..index);
+            let waiters = waiters.filter(|ahead| ahead.verdict.is_none());
+            if !place
+                .wish
+                .mode
+                .is_granted_behind(tickets.chain(waiters.map(|ahead| ahead.wish.mode)))
+            {
+                return Some(Error::busy(holder));
+            }
         }
+        let (error, stamp) = self.trouble.as_ref()?;
+        (*stamp > place.since).then(|| error.clone())
+    }
+
+    /// The key's holder, once for each ticket that is known to stand on the server. Nothing else is
+    /// evidence of a busy lock.
+    fn standing(&self, now: Moment) -> impl Iterator<Item = Option<Holder>> {
+        self.tickets().filter_map(move |ticket| {
+            let mut state = ticket.state();
+            match (state.loss(now), state.phase) {
+                (None, Phase::Held(_)) => Some(Some(ticket.holder().clone())),
+                (None, Phase::Queued) if self.trouble.is_none() => Some(state.blocker.clone()),
+                _ => None,
+            }
+        })
     }
 }

@@ -1,7 +1,7 @@
 //! The handle that applications hold.
 
 use crate::backend::{Capabilities, DistributedLock};
-use crate::error::Loss;
+
 use crate::limits::{KEY_BYTES, MAX_KEYS};
 use crate::meters::Operation;
 use crate::shared::Shared;
@@ -10,7 +10,7 @@ use crate::{Builder, Error, ErrorKind, Guard, Key, LockInfo, Page, Request, Resu
 use smallvec::smallvec;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+
 use std::time::Duration;
 
 /// A client of one lock server. Clones share its connections and its local queues.
@@ -99,9 +99,7 @@ impl Locker {
     /// lost, and releases their locks. If the server is down, it gives up after the timeout.
     pub async fn shutdown(&self) {
         let shared = &self.shared;
-        shared.closed.store(true, Ordering::SeqCst);
-        shared.table.close();
-        shared.table.tickets().iter().for_each(|ticket| shared.lose(ticket, Loss::Shutdown));
+        shared.close();
         let deadline = Deadline::after(Some(shared.config.timeout));
         while !shared.table.tickets().is_empty() && !deadline.has_passed() {
             deadline.sleep(Duration::from_millis(1)).await;

@@ -52,7 +52,9 @@ pub(crate) fn retire(
         return None;
     }
     let lost = state.loss(now).filter(|_| holding);
-    state.phase = Phase::Leaving;
+    if let Phase::Held(token) = std::mem::replace(&mut state.phase, Phase::Leaving) {
+        state.last_token = Some(token);
+    }
     drop(state);
     let on_server = ticket.facts().outer.is_none();
     if !on_server {

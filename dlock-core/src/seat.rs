@@ -35,6 +35,15 @@ impl Seat {
         self.shared.table.at_place(&self.line, self.place, visit)
     }
 
+    /// Has the first tickets ahead try again now if they are between retries, since the server may
+    /// be back.
+    pub(crate) fn nudge(&self) {
+        let stalled = self.visit(|at| {
+            at.line.trouble.as_ref().map(|_| at.line.tickets().take(8).cloned().collect::<Vec<_>>())
+        });
+        stalled.flatten().iter().flatten().for_each(Ticket::notify);
+    }
+
     /// Waits for the place's turn in the line, and gives the ticket that it inherited.
     pub(crate) async fn turn(&self, deadline: Deadline) -> Result<Option<Ticket>> {
         let turn = || {
@@ -59,11 +68,6 @@ impl Seat {
         if shared.is_closed() {
             return Err(Error::closed());
         }
-        // Tickets that are between retries try again now, since the server may be back.
-        let stalled = self.visit(|at| {
-            at.line.trouble.as_ref().map(|_| at.line.tickets().cloned().collect::<Vec<_>>())
-        });
-        stalled.flatten().iter().flatten().for_each(Ticket::notify);
         let left = deadline.left();
         if !left.is_zero()
             && let Some(turn) = time::timeout(left, turn()).await
@@ -115,10 +119,11 @@ impl Seat {
         let (ticket, retired) = self.visit(|mut at| {
             let Some(ticket) = at.line.place(at.index).ticket.clone() else {
                 at.line.remove(at.index, at.wakers);
-                at.line.settle(now, at.wakers);
+
                 return None;
             };
-            let passed = !shared.is_closed() && at.line.pass_on(at.index, now, at.wakers);
+            let passed = !shared.is_closed()
+                && at.line.pass_on(at.index, now, shared.config.timeout, at.wakers);
             let retired = (!passed).then(|| retire(&mut at, &ticket, true, now)).flatten();
             if retired.is_some_and(|retired| retired.on_server) {
                 let backstop =

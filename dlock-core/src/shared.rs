@@ -8,9 +8,12 @@ use crate::keeper::{self, Alarms};
 use crate::meters::{Operation, Registry};
 use crate::table::Table;
 use crate::ticket::{Ticket, TicketId};
-use crate::{ErrorKind, Result, time};
+use crate::time::{self, Deadline};
+use crate::{ErrorKind, Result};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+use tokio::sync::Notify;
 use uuid::Uuid;
 
 pub(crate) struct Shared {
@@ -19,7 +22,8 @@ pub(crate) struct Shared {
     pub(crate) table: Table,
     pub(crate) alarms: Arc<Alarms>,
     pub(crate) metrics: Registry,
-    pub(crate) closed: AtomicBool,
+    closed: AtomicBool,
+    closing: Notify,
     client: u64,
     tickets: AtomicU64,
 }
@@ -34,6 +38,7 @@ impl Shared {
             table: Table::default(),
             alarms: Arc::new(Alarms::new()),
             closed: AtomicBool::new(false),
+            closing: Notify::new(),
             client: high ^ low,
             tickets: AtomicU64::new(1),
         });
@@ -48,6 +53,24 @@ impl Shared {
 
     pub(crate) fn is_closed(&self) -> bool {
         self.closed.load(Ordering::SeqCst)
+    }
+
+    /// Fails waiters and later requests, and ends every ticket.
+    pub(crate) fn close(self: &Arc<Self>) {
+        self.closed.store(true, Ordering::SeqCst);
+        self.closing.notify_waiters();
+        self.table.close();
+        self.table.tickets().iter().for_each(|ticket| self.lose(ticket, Loss::Shutdown));
+    }
+
+    /// Sleeps between tries, until the deadline or a shutdown at the latest.
+    pub(crate) async fn pause(&self, deadline: Deadline, span: Duration) {
+        let closing = self.closing.notified();
+        tokio::task::coop::consume_budget().await;
+        let span = span.min(deadline.left());
+        if !span.is_zero() && !self.is_closed() {
+            time::timeout(span, closing).await;
+        }
     }
 
     pub(crate) fn new_ticket_id(&self) -> TicketId {

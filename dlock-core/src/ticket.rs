@@ -95,10 +95,14 @@ pub(crate) struct State {
     /// The lease that the server granted.
     pub(crate) lease: Duration,
     pub(crate) valid_until: Moment,
+    /// The holder's `max_hold`. Until a task takes the ticket, it is the time by which its waiter
+    /// must run again, so that a stopped runtime does not keep a lock that no guard has.
     pub(crate) hold_until: Moment,
+    /// The token that it had when it began to leave.
+    pub(crate) last_token: Option<Token>,
     pub(crate) granted_at: Moment,
     pub(crate) renew_at: Moment,
-    pub(crate) renewing: bool,
+
     /// News may have been missed since the server was last asked.
     pub(crate) questioned: bool,
     /// The order of a grant that was pushed and not yet acted on.
@@ -149,9 +153,10 @@ impl Ticket {
             lease: facts.lease,
             valid_until: Moment::NEVER,
             hold_until: Moment::NEVER,
+            last_token: None,
             granted_at: Moment::ZERO,
             renew_at: Moment::NEVER,
-            renewing: false,
+
             questioned: false,
             pushed: None,
             blocker: None,
@@ -205,6 +210,11 @@ impl State {
         self.loss
     }
 
+    /// Records that the ticket's waiter is alive, and may spend one more `timeout` on a request.
+    pub(crate) fn attend(&mut self, now: Moment, timeout: Duration) {
+        self.hold_until = now + self.lease + timeout;
+    }
+
     pub(crate) fn ends(&self) -> Moment {
         self.valid_until.min(self.hold_until)
     }
@@ -234,7 +244,7 @@ impl State {
     /// When the ticket next wants renewing.
     pub(crate) fn renewal(&self) -> Moment {
         match self.phase {
-            _ if self.renewing || self.renew_at == Moment::NEVER => Moment::NEVER,
+            _ if self.renew_at == Moment::NEVER => Moment::NEVER,
             Phase::Held(_) if self.questioned => Moment::ZERO,
             _ => self.renew_at,
         }

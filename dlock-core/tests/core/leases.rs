@@ -35,7 +35,7 @@ async fn validity_runs_from_the_send_and_ends_before_the_lease() {
 async fn a_late_renewal_revives_nothing() {
     let (link, locks) = Link::to(&Server::new());
     let guard = locks.lock("k").lease(secs(3)).await.unwrap();
-    link.once("renew", Fate { back: ms(1701), ..Fate::default() });
+    link.set(|_| Fate { back: ms(1701), ..Fate::default() });
     sleep(ms(2702)).await;
     assert!(!guard.is_held());
     assert_eq!(kind(guard.release().await), ErrorKind::Lost);
@@ -118,4 +118,34 @@ async fn a_release_that_the_keeper_overtakes_is_no_loss() {
     link.once("remove", Fate { there: secs(1), ..Fate::default() });
     guard.release().await.unwrap();
     assert_eq!(link.count("remove"), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_unanswered_renewal_does_not_cost_a_short_lease() {
+    let (link, locks) = Link::to(&Server::new());
+    let guard = locks.lock("k").lease(secs(1)).await.unwrap();
+    link.once("renew", Fate { there: secs(60), loses_request: true, ..Fate::default() });
+    sleep(secs(10)).await;
+    assert!(guard.is_held());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_release_that_arrives_after_the_lease_is_no_loss() {
+    let (link, locks) = Link::to(&Server::new());
+    let guard = locks.lock("k").lease(secs(1)).await.unwrap();
+    link.set(|_| Fate { there: secs(2), ..Fate::default() });
+    guard.release().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_that_stops_running_does_not_keep_the_lock() {
+    let server = Server::new();
+    let other = server.hold("k").await.unwrap();
+    let mut stopped = server.locker().lock("k").wait_forever().into_future();
+    assert!(futures_util::poll!(&mut stopped).is_pending());
+    drop(other);
+    let (next, took) = timed(server.locker().lock("k").wait_forever()).await;
+    assert_eq!(took, secs(33));
+    let token = next.unwrap().token();
+    assert!(stopped.await.unwrap().token() > token);
 }

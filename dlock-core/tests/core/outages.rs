@@ -114,3 +114,16 @@ async fn shutdown_ends_within_the_timeout_when_the_server_is_down() {
     server.set_unavailable(true);
     assert_eq!((timed(locks.shutdown()).await.1, guard.is_held()), (secs(3), false));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_inherited_ticket_is_no_sign_that_the_server_is_back() {
+    let server = Server::new();
+    let ((link, locks), _other) = (Link::to(&server), server.hold("k").await.unwrap());
+    let first = tokio::spawn(locks.lock("k").wait(secs(1)).into_future());
+    let _heir = tokio::spawn(locks.lock("k").wait_forever().into_future());
+    settle().await;
+    link.set(|_| Fate { there: secs(60), loses_request: true, ..Fate::default() });
+    assert_eq!(kind(first.await.unwrap()), ErrorKind::Unavailable);
+    settle().await;
+    assert_eq!(kind(locks.try_lock("k").await), ErrorKind::Unavailable);
+}

@@ -46,3 +46,15 @@ async fn a_sleep_is_cut_for_a_last_try_and_holds_no_place() {
     let (guard, took) = spinner.await.unwrap();
     assert_eq!((guard.unwrap().is_held(), took), (true, secs(1)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn shutdown_wakes_a_spinner() {
+    let server = Server::new();
+    let (locks, _other) = (server.locker(), server.hold("k").await.unwrap());
+    let spinner =
+        tokio::spawn(locks.lock("k").wait_forever().spin(Spin::fixed(secs(60))).into_future());
+    settle().await;
+    locks.shutdown().await;
+    let (result, took) = timed(spinner).await;
+    assert_eq!((kind(result.unwrap()), took), (ErrorKind::Closed, ms(0)));
+}
