@@ -8,3 +8,12 @@ mod macro_page {}
 
 #[doc = include_str!("../../docs/redis.md")]
 mod redis_page {}
+
+#[doc = include_str!("../../docs/locks.md")]
+mod locks_page {}
+
+#[doc = include_str!("../../docs/leases.md")]
+mod leases_page {}
+
+#[doc = include_str!("../../docs/metrics.md")]
+mod metrics_page {}
