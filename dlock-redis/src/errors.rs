@@ -1,17 +1,9 @@
 //! Sorts Redis's errors into dlock's kinds.
 
 use dlock_core::{Error, ErrorKind};
-use redis::RedisError;
 
-/// Converts an error of the client library.
-pub(crate) fn from_client(error: RedisError) -> Error {
-    if error.kind() == redis::ErrorKind::RESP3NotSupported {
-        too_old("older than 6.0")
-    } else if let Some(code) = error.code() {
-        from_server(&format!("{code} {}", error.detail().unwrap_or_default()))
-    } else {
-        Error::unavailable(format!("Redis did not answer: {error}")).with_source(error)
-    }
+pub(crate) fn link_failed(error: impl std::error::Error + Send + Sync + 'static) -> Error {
+    Error::unavailable(format!("the connection to Redis failed: {error}")).with_source(error)
 }
 
 /// Converts an error as the server words it, code first.

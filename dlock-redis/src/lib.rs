@@ -11,6 +11,7 @@
 //! ```
 
 mod backend;
+mod connection;
 mod errors;
 mod layout;
 mod listener;

@@ -1,16 +1,17 @@
 //! Keeps a subscription to this client's channel, on the library's thread.
 
+use crate::connection::Connection;
 use crate::layout::Layout;
-use crate::server::{Connection, Server};
+use crate::server::Server;
 use dlock_core::backend::{Host, Notices};
 use dlock_core::{Error, ErrorKind, Result};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use tokio::task::AbortHandle;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
-/// How often the subscription is asked for a sign of life, and the longest pause between redials.
+/// How long the subscription may be quiet before it is pinged, and the longest pause in redialling.
 const HEARTBEAT: Duration = Duration::from_secs(1);
 const FIRST_REDIAL: Duration = Duration::from_millis(10);
 
@@ -65,10 +66,14 @@ impl Inbox {
         }
     }
 
-    async fn subscribe(self: &Arc<Self>, server: &Server) -> Result<Connection> {
-        let inbox = self.clone();
-        let mut connection = server.open(move |message| _ = inbox.hear(message)).await?;
-        let mute = match connection.subscribe(&format!("dlock:{}", self.id)).await {
+    async fn subscribe(&self, mut connection: Connection) -> Result<Connection> {
+        let channel = format!("dlock:{}", self.id);
+        let subscribe = async {
+            // Others rely on this client to announce their turns, so it must be able to publish too.
+            connection.ask::<()>(redis::cmd("PUBLISH").arg(&channel).arg("")).await?;
+            connection.ask::<()>(redis::cmd("SUBSCRIBE").arg(&channel)).await
+        };
+        let mute = match subscribe.await {
             Ok(()) => false,
             Err(error) if error.kind() == ErrorKind::Denied => {
                 tracing::debug!(%error, "no right to Redis channels, so waiters will poll");
@@ -83,16 +88,14 @@ impl Inbox {
 
     async fn keep_subscribed(self: Arc<Self>, server: Server, mut connection: Connection) {
         loop {
-            while timeout(HEARTBEAT, connection.closed()).await.is_err()
-                && server.in_time(connection.ping()).await.is_ok()
-            {}
-            drop(connection);
-            tracing::debug!("the Redis subscription has dropped");
+            let hear = |message: &[u8]| _ = self.hear(message);
+            let Err(error) = connection.listen(HEARTBEAT, server.timeout, hear).await;
+            tracing::debug!(%error, "the Redis subscription has dropped");
             self.set_subscribed(false);
             let mut pause = FIRST_REDIAL;
             connection = loop {
                 sleep(pause).await;
-                match server.in_time(self.subscribe(&server)).await {
+                match server.in_time(async { self.subscribe(server.open().await?).await }).await {
                     Ok(connection) => break connection,
                     Err(error) => tracing::debug!(%error, "could not subscribe to Redis"),
                 }
@@ -106,12 +109,13 @@ impl Inbox {
 pub(crate) struct Listener(AbortHandle);
 
 impl Listener {
-    /// Subscribes, and vets the server on the same connection.
+    /// Vets the server, and subscribes on the same connection.
     pub async fn start(server: Server, inbox: Arc<Inbox>) -> Result<Self> {
         let started = Host::library().spawn(async move {
             let first = async {
-                let mut connection = inbox.subscribe(&server).await?;
-                server.vet(&mut connection).await.map(|()| connection)
+                let mut connection = server.open().await?;
+                server.vet(&mut connection).await?;
+                inbox.subscribe(connection).await
             };
             let connection = server.in_time(first).await?;
             Ok(Self(tokio::spawn(inbox.keep_subscribed(server, connection)).abort_handle()))

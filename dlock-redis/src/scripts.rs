@@ -1,51 +1,70 @@
-//! Writes the two scripts' arguments and reads their replies. Each script describes both.
+//! Writes the scripts' arguments and reads their replies. Each script describes both.
 
-use crate::errors::{from_client, from_server, garbled};
+use crate::connection::{Connection, parse};
+use crate::errors::{from_server, garbled};
 use crate::layout::Helper;
 use crate::op::{Action, LockOp, Reply};
-use crate::server::Connection;
 use dlock_core::backend::{Recheck, Ticket};
 use dlock_core::{Holder, LockInfo, Mode, Result, TicketInfo, Token};
-use redis::{Cmd, FromRedisValue, Value};
+use redis::{Cmd, Value};
 use std::sync::LazyLock;
 use std::time::Duration;
 
 struct Script {
-    body: String,
+    body: &'static str,
     hash: String,
 }
 
-static LONE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lua/lone.lua")));
-static QUEUE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lua/queue.lua")));
+macro_rules! script {
+    ($($file:literal),+) => {
+        LazyLock::new(|| {
+            let body = concat!($(include_str!($file)),+);
+            Script { body, hash: redis::Script::new(body).get_hash().to_owned() }
+        })
+    };
+}
+
+static ENTER: LazyLock<Script> = script!("lua/common.lua", "lua/enter.lua");
+static HELD: LazyLock<Script> = script!("lua/held.lua");
+static QUEUE: LazyLock<Script> = script!("lua/common.lua", "lua/queue.lua");
+
+#[derive(Clone, Copy)]
+enum By {
+    Hash,
+    Body,
+}
 
 impl Script {
-    fn new(source: &str) -> Self {
-        let common = include_str!("lua/common.lua");
-        let body = format!("local common = (function()\n{common}end)()\n{source}");
-        Self { hash: redis::Script::new(&body).get_hash().to_owned(), body }
-    }
-
-    /// Calls the script by its hash, or sends its body if the server has forgotten it.
-    async fn run<T: FromRedisValue>(
-        &self,
-        connection: &mut Connection,
-        arguments: usize,
-        write: impl Fn(&mut Cmd),
-    ) -> Result<T> {
-        let command = |verb: &str, script: &str| {
-            let mut command = Cmd::with_capacity(arguments + 12, arguments * 48 + 192);
-            write(command.arg(verb).arg(script));
-            command
+    /// Starts a call with this many keys.
+    fn call(&self, by: By, keys: usize) -> Cmd {
+        let (verb, script) = match by {
+            By::Hash => ("EVALSHA", &*self.hash),
+            By::Body => ("EVAL", self.body),
         };
-        let mut reply = connection.send(&command("EVALSHA", &self.hash)).await;
-        if reply.as_ref().is_err_and(|error| error.code() == Some("NOSCRIPT")) {
-            reply = connection.send(&command("EVAL", &self.body)).await;
-        }
-        reply.map_err(from_client)
+        let mut command = Cmd::with_capacity(keys * 2 + 8, keys * 72 + 160);
+        command.arg(verb).arg(script).arg(keys);
+        command
     }
 }
 
-/// What lone.lua can do for a ticket, in the order that it takes them.
+/// Makes the calls together, and repeats any whose script the server has forgotten.
+async fn run<T>(
+    connection: &mut Connection,
+    calls: &[T],
+    write: impl Fn(&T, By) -> Cmd,
+) -> Result<Vec<Value>> {
+    let commands: Vec<_> = calls.iter().map(|call| write(call, By::Hash)).collect();
+    let mut replies = connection.exchange(&commands).await?;
+    for (call, reply) in calls.iter().zip(&mut replies) {
+        if matches!(reply, Value::ServerError(error) if error.code() == "NOSCRIPT") {
+            *reply =
+                connection.exchange(&[write(call, By::Body)]).await?.pop().ok_or_else(garbled)?;
+        }
+    }
+    Ok(replies)
+}
+
+/// What can be done for an exclusive ticket that has its key to itself, without queue.lua.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Step {
     Remove,
@@ -65,7 +84,7 @@ impl Step {
     }
 }
 
-/// An operation for lone.lua, and its place in the batch.
+/// An operation that has a [`Step`], and its place in the batch.
 pub(crate) struct Lone<'a> {
     pub place: usize,
     pub op: &'a LockOp,
@@ -80,62 +99,87 @@ pub(crate) struct Caller<'a> {
 }
 
 impl Caller<'_> {
-    /// Runs lone.lua on operations sorted by step. Those that it left have no reply.
+    /// Runs enter.lua and held.lua, and answers for each operation that they did not leave.
+    /// Neighbours that ask for the same thing share a call.
     pub async fn lone(
         &self,
         connection: &mut Connection,
         ops: &[Lone<'_>],
-    ) -> Result<Vec<Option<Reply>>> {
-        let removals = ops.partition_point(|op| op.step < Step::Renew);
-        let held = ops.partition_point(|op| op.step < Step::Enter);
-        let (entries, keys) = (ops.len() - held, 1 + 2 * ops.len() - held);
-        let write = |command: &mut Cmd| {
-            let mut bytes = Vec::with_capacity(ops.len() * 43 + 64);
-            command.arg(keys).arg(&self.counter[..]);
-            for lone in ops {
-                command.arg(&lone.op.key.text);
-            }
-            for lone in &ops[held..] {
-                lone.op.key.helper(Helper::Queue, &mut bytes);
-                command.arg(&bytes[..]);
-            }
-            bytes.clear();
-            for lone in ops {
-                bytes.extend_from_slice(b"dlock:only ");
-                bytes.extend_from_slice(&lone.ticket.id().encode());
-            }
-            command.arg(self.client).arg(removals).arg(held - removals).arg(entries);
-            command.arg(&bytes[..]);
-            let mut last = removals;
-            for run in ops[removals..].chunk_by(|a, b| terms(a.ticket) == terms(b.ticket)) {
-                last += run.len();
-                let (lease, holder) = terms(run[0].ticket);
-                command.arg(last).arg(millis(lease)).arg(holder);
-            }
+        mut answer: impl FnMut(usize, Reply),
+    ) -> Result<()> {
+        let alike = |a: &Lone<'_>, b: &Lone<'_>| {
+            a.step == b.step
+                && (a.step == Step::Remove || a.ticket.lease() == b.ticket.lease())
+                && (a.step != Step::Enter || a.ticket.holder() == b.ticket.holder())
         };
-        let reply: Vec<u64> = LONE.run(connection, keys, write).await?;
-        let (&order, left) = reply.split_first().ok_or_else(garbled)?;
-        let mut left = left.iter().peekable();
-        let replies = (1..).zip(ops).map(|(number, lone)| {
-            left.next_if_eq(&&number).is_none().then_some(match lone.step {
-                Step::Remove => Reply::Verdict(true),
-                Step::Renew => Reply::Renewed,
-                Step::Enter => Reply::Granted { order },
-            })
-        });
-        Ok(replies.collect())
+        let calls: Vec<_> = ops.chunk_by(alike).collect();
+        let replies = run(connection, &calls, |ops, by| self.write_lone(ops, by)).await?;
+        for (ops, reply) in calls.into_iter().zip(replies) {
+            let (order, left) = match reply {
+                // queue.lua will meet the same failure, and knows whose it is.
+                Value::ServerError(_) => continue,
+                Value::Array(_) => {
+                    let numbers: Vec<u64> = parse(reply)?;
+                    let (&order, left) = numbers.split_first().ok_or_else(garbled)?;
+                    (order, left.to_vec())
+                }
+                order => (parse(order)?, Vec::new()),
+            };
+            for (_, lone) in (1..).zip(ops).filter(|(n, _)| left.binary_search(n).is_err()) {
+                let reply = match lone.step {
+                    Step::Remove => Reply::Verdict(true),
+                    Step::Renew => Reply::Renewed,
+                    Step::Enter => Reply::Granted { order },
+                };
+                answer(lone.place, reply);
+            }
+        }
+        Ok(())
     }
 
-    /// Runs queue.lua. With each reply comes whether its key is too crowded for lone.lua.
+    fn write_lone(&self, ops: &[Lone<'_>], by: By) -> Cmd {
+        let Lone { step, ticket, .. } = ops[0];
+        let mut command = if step == Step::Enter {
+            let mut command = ENTER.call(by, 1 + 2 * ops.len());
+            command.arg(&self.counter[..]);
+            command
+        } else {
+            HELD.call(by, ops.len())
+        };
+        let mut bytes = Vec::with_capacity(ops.len() * 48 + 32);
+        for lone in ops {
+            command.arg(&lone.op.key.text);
+        }
+        for lone in ops.iter().filter(|_| step == Step::Enter) {
+            lone.op.key.helper(Helper::Queue, &mut bytes);
+            command.arg(&bytes[..]);
+        }
+        bytes.clear();
+        for lone in ops {
+            bytes.extend_from_slice(b"dlock:only ");
+            bytes.extend_from_slice(&lone.ticket.id().encode());
+        }
+        command.arg(&bytes[..]);
+        if step != Step::Remove {
+            command.arg(millis(ticket.lease()));
+        }
+        if step == Step::Enter {
+            command.arg(self.client).arg(ticket.holder().as_stored());
+        }
+        command
+    }
+
+    /// Runs queue.lua. With each reply comes whether its key is too crowded for the others.
     pub async fn queue(
         &self,
         connection: &mut Connection,
         ops: &[&LockOp],
     ) -> Result<Vec<(bool, Result<Reply>)>> {
-        let write = |command: &mut Cmd| {
+        let write = |ops: &&[&LockOp], by| {
             let mut name = Vec::new();
-            command.arg(1 + ops.len() * (1 + Helper::ALL.len())).arg(&self.counter[..]);
-            for op in ops {
+            let mut command = QUEUE.call(by, 1 + ops.len() * (1 + Helper::ALL.len()));
+            command.arg(&self.counter[..]);
+            for op in *ops {
                 command.arg(&op.key.text);
                 for helper in Helper::ALL {
                     op.key.helper(helper, &mut name);
@@ -143,9 +187,11 @@ impl Caller<'_> {
                 }
             }
             command.arg(self.client);
-            ops.iter().for_each(|op| write_action(command, &op.action));
+            ops.iter().for_each(|op| write_action(&mut command, &op.action));
+            command
         };
-        let replies: Vec<Value> = QUEUE.run(connection, ops.len() * 11, write).await?;
+        let reply = run(connection, &[ops], write).await?.pop().ok_or_else(garbled)?;
+        let replies: Vec<Value> = parse(reply)?;
         if replies.len() != ops.len() {
             return Err(garbled());
         }
@@ -155,10 +201,6 @@ impl Caller<'_> {
         };
         replies.into_iter().map(read).collect()
     }
-}
-
-fn terms(ticket: &Ticket) -> (Duration, &str) {
-    (ticket.lease(), ticket.holder().as_stored())
 }
 
 /// Rounded up, so that the server keeps a ticket or mark for no less than was asked.
@@ -189,10 +231,6 @@ fn write_action(command: &mut Cmd, action: &Action) {
 
 fn write_ticketless(command: &mut Cmd, name: &str, subject: u64) {
     command.arg(name).arg(subject).arg(0).arg("").arg("");
-}
-
-fn parse<T: FromRedisValue>(value: Value) -> Result<T> {
-    T::from_redis_value(value).map_err(|error| garbled().with_source(error))
 }
 
 fn read_holder(stored: &[u8]) -> Holder {

@@ -1,28 +1,25 @@
 //! Finds the server, opens connections to it and refuses one that is unsafe for locks.
 //!
-//! Nothing outside this file depends on how many servers there are or how they are reached.
+//! Nothing outside this file and `connection` depends on how many servers there are or how they are reached.
 
-use crate::errors::{from_client, too_old};
+use crate::connection::Connection;
+use crate::errors::too_old;
 use crate::layout::LockKey;
 use dlock_core::backend::Endpoint;
 use dlock_core::{Error, ErrorKind, Result};
-use redis::aio::MultiplexedConnection;
-use redis::io::tcp::TcpSettings;
-use redis::{
-    AsyncConnectionConfig, Client, Cmd, ConnectionAddr, FromRedisValue, InfoDict,
-    IntoConnectionInfo, ProtocolVersion, PushInfo, PushKind, RedisConnectionInfo, RedisResult,
-    Value,
-};
+use redis::{Cmd, FromRedisValue, InfoDict, Value};
 use std::collections::HashMap;
 use std::time::Duration;
-use tokio::sync::watch;
 
 /// How many keys one `SCAN` looks at.
 const SCAN_COUNT: usize = 1000;
 
 #[derive(Clone)]
 pub(crate) struct Server {
-    client: Client,
+    host: String,
+    port: u16,
+    /// What each connection starts with.
+    greeting: Vec<Cmd>,
     allow_eviction: bool,
     pub timeout: Duration,
 }
@@ -46,20 +43,20 @@ impl Server {
         };
         let database = database
             .map_err(|_| Error::config("the path of a redis:// URL is a database's number"))?;
-        let mut login = RedisConnectionInfo::default()
-            .set_protocol(ProtocolVersion::RESP3)
-            .set_skip_set_lib_name()
-            .set_db(database.into());
-        // Without a password, the client would ignore the user and act as `default`.
+        let mut hello = redis::cmd("HELLO");
+        hello.arg(3);
         if endpoint.user.is_some() || endpoint.password.is_some() {
-            login = login
-                .set_username(endpoint.user.as_deref().unwrap_or("default"))
-                .set_password(endpoint.password.as_deref().unwrap_or_default());
+            hello.arg("AUTH").arg(endpoint.user.as_deref().unwrap_or("default"));
+            hello.arg(endpoint.password.as_deref().unwrap_or_default());
         }
-        let address = ConnectionAddr::Tcp(host.clone(), port.unwrap_or(6379));
-        let info = address.into_connection_info().map_err(from_client)?.set_redis_settings(login);
-        let client = Client::open(info.set_tcp_settings(TcpSettings::default().set_nodelay(true)));
-        Ok(Self { client: client.map_err(from_client)?, allow_eviction, timeout: endpoint.timeout })
+        let select = (database != 0).then(|| redis::cmd("SELECT").arg(database).clone());
+        Ok(Self {
+            host: host.clone(),
+            port: port.unwrap_or(6379),
+            greeting: [hello].into_iter().chain(select).collect(),
+            allow_eviction,
+            timeout: endpoint.timeout,
+        })
     }
 
     /// Keys of one shard can be in one script, and draw from the counter in the slot of that
@@ -68,23 +65,28 @@ impl Server {
         0
     }
 
-    /// Opens a connection on the current runtime, which passes on each message published to it.
-    pub async fn open(&self, hear: impl Fn(&[u8]) + Send + Sync + 'static) -> Result<Connection> {
-        let (close, closed) = watch::channel(false);
-        let on_push = move |push: PushInfo| {
-            match (push.kind, &push.data[..]) {
-                (PushKind::Message, [_, Value::BulkString(message)]) => hear(message),
-                (PushKind::Disconnection, _) => drop(close.send_replace(true)),
-                _ => {}
-            }
-            Ok::<_, ()>(())
-        };
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(None)
-            .set_response_timeout(None)
-            .set_push_sender(on_push);
-        let opened = self.client.get_multiplexed_async_connection_with_config(&config).await;
-        Ok(Connection { inner: opened.map_err(from_client)?, closed })
+    /// Opens a connection on the current runtime.
+    pub async fn open(&self) -> Result<Connection> {
+        let mut connection = Connection::dial(&self.host, self.port).await?;
+        for command in &self.greeting {
+            connection.ask::<()>(command).await?;
+        }
+        Ok(connection)
+    }
+
+    /// Gives the next cursor, if any, and some of the keys that match.
+    pub async fn scan(
+        &self,
+        connection: &mut Connection,
+        pattern: &str,
+        cursor: Option<&str>,
+    ) -> Result<(Option<String>, Vec<Vec<u8>>)> {
+        let cursor = cursor.map_or(Ok(0), str::parse::<u64>);
+        let cursor = cursor.map_err(|_| Error::config("the cursor is not from a Redis listing"))?;
+        let mut scan = redis::cmd("SCAN");
+        scan.arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(SCAN_COUNT);
+        let (next, keys): (String, _) = connection.ask(&scan).await?;
+        Ok((Some(next).filter(|next| next != "0"), keys))
     }
 
     /// Bounds a step that no batch's timeout covers.
@@ -138,56 +140,6 @@ fn vet_identity(version: &str, mode: Option<&str>, role: Option<&str>) -> Result
         ))
     } else {
         Ok(())
-    }
-}
-
-pub(crate) struct Connection {
-    inner: MultiplexedConnection,
-    closed: watch::Receiver<bool>,
-}
-
-impl Connection {
-    pub fn is_closed(&self) -> bool {
-        *self.closed.borrow()
-    }
-
-    /// Resolves once the other end has closed the connection.
-    pub async fn closed(&mut self) {
-        let _ = self.closed.wait_for(|closed| *closed).await;
-    }
-
-    /// Sends a command whose keys are all of one shard.
-    pub async fn send<T: FromRedisValue>(&mut self, command: &Cmd) -> RedisResult<T> {
-        command.query_async(&mut self.inner).await
-    }
-
-    async fn ask<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T> {
-        self.send(command).await.map_err(from_client)
-    }
-
-    /// Subscribes, and proves that this user may also publish.
-    pub async fn subscribe(&mut self, channel: &str) -> Result<()> {
-        self.inner.subscribe(channel).await.map_err(from_client)?;
-        self.ask(redis::cmd("PUBLISH").arg(channel).arg("")).await
-    }
-
-    /// Proves that the server is there. A refusal does that as well as an answer.
-    pub async fn ping(&mut self) -> Result<()> {
-        self.inner.send_packed_command(&redis::cmd("PING")).await.map(drop).map_err(from_client)
-    }
-
-    /// Gives the next cursor, if any, and some of the keys that match.
-    pub async fn scan(
-        &mut self,
-        pattern: &str,
-        cursor: Option<&str>,
-    ) -> Result<(Option<String>, Vec<Vec<u8>>)> {
-        let cursor = cursor.map_or(Ok(0), str::parse::<u64>);
-        let cursor = cursor.map_err(|_| Error::config("the cursor is not from a Redis listing"))?;
-        let mut scan = redis::cmd("SCAN");
-        scan.arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(SCAN_COUNT);
-        let (next, keys): (String, _) = self.ask(&scan).await?;
-        Ok((Some(next).filter(|next| next != "0"), keys))
     }
 }
 

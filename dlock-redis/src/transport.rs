@@ -1,11 +1,12 @@
 //! Turns a batch into as few scripts as it can.
 
+use crate::connection::Connection;
 use crate::errors::garbled;
 use crate::layout::{Layout, SLOTS};
 use crate::listener::Inbox;
 use crate::op::{LockOp, Op, Reply};
 use crate::scripts::{Caller, Lone, Step};
-use crate::server::{Connection, Server};
+use crate::server::Server;
 use dlock_core::backend::Transport;
 use dlock_core::{ErrorKind, Result};
 use std::sync::Arc;
@@ -18,7 +19,7 @@ pub(crate) struct Sender {
     server: Server,
     pub layout: Layout,
     pub inbox: Arc<Inbox>,
-    /// Set for a key that was last seen crowded, so that it skips a round trip to lone.lua.
+    /// Set for a key that was last seen crowded, so that it goes straight to queue.lua.
     crowded: Box<[AtomicBool]>,
 }
 
@@ -50,9 +51,8 @@ impl Sender {
         }));
         if !lone.is_empty() {
             lone.sort_by_key(|lone| lone.step);
-            for (lone, reply) in lone.iter().zip(caller.lone(connection, &lone).await?) {
-                replies[lone.place] = reply.map(Ok);
-            }
+            let answer = |place: usize, reply| replies[place] = Some(Ok(reply));
+            caller.lone(connection, &lone, answer).await?;
         }
 
         let (places, rest): (Vec<_>, Vec<_>) =
@@ -98,7 +98,7 @@ impl Transport for Sender {
     type Connection = Connection;
 
     async fn connect(&self) -> Result<Connection> {
-        self.server.open(|_| {}).await
+        self.server.open().await
     }
 
     async fn send(&self, connection: &mut Connection, ops: &[Op]) -> Result<Vec<Result<Reply>>> {
@@ -119,7 +119,7 @@ impl Transport for Sender {
         }
         for (op, reply) in ops.iter().zip(&mut replies) {
             if let Op::Scan { pattern, cursor } = op {
-                let page = connection.scan(pattern, cursor.as_deref()).await;
+                let page = self.server.scan(connection, pattern, cursor.as_deref()).await;
                 *reply = Some(page.map(|(next, keys)| Reply::Keys { next, keys }));
             }
         }

@@ -2,9 +2,9 @@
 --
 -- KEYS: the counter; then each operation's lock, queue, waiters, holders, tickets and mark.
 -- ARGV: the client; then each operation's name, subject, milliseconds, mode and holder.
--- Reply: for each operation, whether lone.lua would be wasted on the key, and an Answer.
+-- Reply: for each operation, whether the other scripts would be wasted on its key, and an Answer.
 
----@alias Answer [string, (string|number|table)?, string?] a kind, a detail and a holder
+---@alias Answer { [1]: string, [2]: any, [3]: string? } a kind, a detail and a holder
 
 ---@class Ticket
 ---@field id string
@@ -14,9 +14,10 @@
 ---@field order string WAITING until it is granted
 ---@field holder string
 
-local call, digits = redis.call, common.digits
+local call = redis.call
 local MUTE, WAITING, POLL = '-', '0', -1
-local micros, now = common.clock()
+local micros = clock()
+local now = string.sub(micros, 1, -4) + 0
 
 ---@type string, string, string, string, string, string
 local lock, queue, waiters, holders, tickets, mark
@@ -28,6 +29,12 @@ local owner
 local group
 ---@type boolean whether the helper keys may exist
 local helpers
+
+---@param number number
+---@return string
+local function digits(number)
+  return string.format('%.0f', number)
+end
 
 ---@param record string|false
 ---@return Ticket?
@@ -140,13 +147,15 @@ end
 ---@param ticket Ticket
 ---@param deadline number
 local function grant(ticket, deadline)
-  ticket.order = common.draw(micros)
+  ticket.order = draw(micros)
   if ticket.mode == 'x' then
     state, owner = helpers and call('EXISTS', queue) == 1 and 'head' or 'only', ticket
     call('SET', lock, 'dlock:' .. state .. ' ' .. record(ticket), 'PXAT', digits(deadline))
   else
-    state, group = 'many', ticket.mode
-    call('SET', lock, 'dlock:many ' .. group, 'PXAT', digits(deadline))
+    if state == 'free' then
+      state, group = 'many', ticket.mode
+      call('SET', lock, 'dlock:many ' .. group, 'PXAT', digits(deadline))
+    end
     store(ticket, holders, deadline)
   end
 end
@@ -241,7 +250,7 @@ local function verdict(yes)
   return { yes and 'yes' or 'no' }
 end
 
----@type table<string, fun(subject: string, millis: number, mode: string, holder: string): Answer>
+---Each is called with a subject, milliseconds, a mode and a holder, and takes those that it needs.
 local operations = {}
 
 ---@param id string
@@ -372,10 +381,9 @@ end
 local replies = {}
 for index = 0, (#KEYS - 1) / 6 - 1 do
   lock, queue, waiters, holders, tickets, mark = unpack(KEYS, index * 6 + 2, index * 6 + 7)
-  local ok, answer = pcall(run, unpack(ARGV, index * 5 + 2, index * 5 + 6))
-  if not ok then
-    answer = { 'error', type(answer) == 'table' and answer.err or tostring(answer) }
-  end
+  ---@type boolean, any
+  local ok, result = pcall(run, unpack(ARGV, index * 5 + 2, index * 5 + 6))
+  local answer = ok and result or { 'error', result.err or tostring(result) }
   local alone = state == 'free' or state == 'only' and answer[1] == 'granted'
   replies[index + 1] = { alone and 0 or 1, answer[1], answer[2] or 0, answer[3] or false }
 end

@@ -1,0 +1,22 @@
+---@meta
+-- What the scripts are given, for the type checker. It is never sent to a server.
+
+---@type string[]
+KEYS = {}
+
+---@type string[]
+ARGV = {}
+
+---@class Redis
+---@field call fun(command: string, ...: string|number): any raises the command's error
+---@field pcall fun(command: string, ...: string|number): any returns it as a table
+redis = {}
+
+---From common.lua.
+---@return string microseconds
+function clock() end
+
+---From common.lua.
+---@param micros string
+---@return string order
+function draw(micros) end
