@@ -17,7 +17,7 @@ use std::time::Duration;
 
 /// The most operations in one script, which keeps Redis from other clients for a few milliseconds
 /// at worst.
-const BATCH: usize = 128;
+const BATCH: usize = 256;
 
 /// A client of one Redis server.
 pub struct RedisBackend {

@@ -146,7 +146,7 @@ impl Caller<'_> {
         } else {
             HELD.call(by, ops.len())
         };
-        let mut bytes = Vec::with_capacity(ops.len() * 48 + 32);
+        let mut bytes = Vec::with_capacity(64);
         for lone in ops {
             command.arg(&lone.op.key.text);
         }
@@ -154,12 +154,12 @@ impl Caller<'_> {
             lone.op.key.helper(Helper::Queue, &mut bytes);
             command.arg(&bytes[..]);
         }
-        bytes.clear();
         for lone in ops {
+            bytes.clear();
             bytes.extend_from_slice(b"dlock:only ");
             bytes.extend_from_slice(&lone.ticket.id().encode());
+            command.arg(&bytes[..]);
         }
-        command.arg(&bytes[..]);
         if step != Step::Remove {
             command.arg(millis(ticket.lease()));
         }

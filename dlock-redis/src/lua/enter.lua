@@ -1,27 +1,25 @@
 -- Grants exclusive tickets whose keys are free, and leaves the others for queue.lua.
 --
 -- KEYS: the counter, each ticket's lock, and each ticket's queue.
--- ARGV: each ticket's `dlock:only <id>`, joined; and their lease, client and holder.
+-- ARGV: each ticket's `dlock:only <id>`; then their lease, client and holder.
 -- Reply: the order of the grants; or, if any ticket was left, that and then their numbers.
 
-local KEYS, try, sub = KEYS, redis.pcall, string.sub
-local heads, lease, client, holder = unpack(ARGV)
+local KEYS, ARGV, try = KEYS, ARGV, redis.pcall
 local count = (#KEYS - 1) / 2
-local width = #heads / count
+local lease, client, holder = unpack(ARGV, count + 1)
 
 local micros = clock()
 local order = draw(micros)
-local rest = ' ' .. client .. ' x ' .. sub(micros, 1, -4) .. ' ' .. order .. ' ' .. holder
+local rest = ' ' .. client .. ' x ' .. micros:sub(1, -4) .. ' ' .. order .. ' ' .. holder
 -- A key can be free while tickets wait for it, when its holder has expired or was foreign.
 local queues = redis.call('EXISTS', unpack(KEYS, count + 2)) > 0
 
 ---@type (string|integer)[]?
 local left
 for ticket = 1, count do
-  local value = sub(heads, (ticket - 1) * width + 1, ticket * width) .. rest
   if
     queues and try('EXISTS', KEYS[count + ticket + 1]) ~= 0
-    or try('SET', KEYS[ticket + 1], value, 'NX', 'GET', 'PX', lease)
+    or try('SET', KEYS[ticket + 1], ARGV[ticket] .. rest, 'NX', 'GET', 'PX', lease)
   then
     left = left or { order }
     left[#left + 1] = ticket
