@@ -48,10 +48,10 @@ pub(super) async fn serve(
     mut state: watch::Receiver<Connection>,
     network: Arc<Mutex<Network>>,
 ) -> io::Result<()> {
-    let mut server = match TcpStream::connect(server).await {
-        Ok(server) => server,
-        Err(_) => return client.set_zero_linger(),
-    };
+    if state.borrow().end.is_some() {
+        return client.set_zero_linger();
+    }
+    let Ok(mut server) = TcpStream::connect(server).await else { return client.set_zero_linger() };
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
     let pipe = |direction| Pipe { direction, queue: VecDeque::new(), network: &network };
@@ -69,11 +69,13 @@ pub(super) async fn serve(
     client.set_zero_linger()?;
     drop(client);
     if state.borrow().end == Some(End::Stranded) {
-        let _ = state.wait_for(|state| state.flows[Direction::Requests as usize] != Flow::Held).await;
+        let _ =
+            state.wait_for(|state| state.flows[Direction::Requests as usize] != Flow::Held).await;
         for (_, bytes) in std::mem::take(&mut requests.queue) {
             requests.deliver(&mut server, &bytes).await?;
         }
-        let _ = timeout(STRANDED_LINGER, tokio::io::copy(&mut server, &mut tokio::io::sink())).await;
+        let _ =
+            timeout(STRANDED_LINGER, tokio::io::copy(&mut server, &mut tokio::io::sink())).await;
     }
     Ok(())
 }

@@ -1,0 +1,128 @@
+//! The cases. Each is an `async fn(&Lab)` and one line in the list below.
+
+pub mod cancellation;
+pub mod crashes;
+pub mod deadlines;
+pub mod endings;
+pub mod exclusion;
+pub mod fairness;
+pub mod input;
+pub mod lost_replies;
+pub mod names;
+pub mod residue;
+pub mod wake_ups;
+
+/// The key of every case that needs only one.
+const KEY: &str = "key";
+
+mod prelude {
+    pub(super) use super::KEY;
+    pub(super) use crate::Direction::{Replies, Requests};
+    pub(super) use crate::client::{Client, Waiter, in_mode};
+    pub(super) use crate::lab::{Lab, eventually, expect_error, pause, within};
+    pub(super) use dlock_core::{Error, ErrorKind, Mode};
+    pub(super) use futures_util::future::join_all;
+    pub(super) use parking_lot::Mutex;
+    pub(super) use std::time::Duration;
+    pub(super) use tokio::time::{Instant, sleep, timeout};
+
+    pub(super) const fn ms(milliseconds: u64) -> Duration {
+        Duration::from_millis(milliseconds)
+    }
+}
+
+/// Lists each case with what it needs. One marked `each_mode` runs once in each of the three modes.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __cases {
+    ($lacks:tt) => {
+        $crate::__tests! { $lacks
+            exclusion {
+                tasks_of_one_client_take_turns [];
+                clients_take_turns_with_rising_tokens [];
+                mixed_modes_never_conflict [modes];
+                readers_share_and_keep_writers_out [modes];
+                permits_admit_their_number_and_no_other [modes];
+                a_busy_key_is_refused: each_mode [];
+                each_grant_has_a_higher_token: each_mode [];
+                a_late_release_spares_the_successor: each_mode [];
+                a_repeated_release_spares_the_next_hold: each_mode [];
+                an_expired_waiter_is_not_granted: each_mode [queue];
+                a_removed_waiter_learns_of_it [queue];
+            }
+            deadlines {
+                a_long_wait_and_a_long_hold_are_renewed: each_mode [];
+                a_cut_off_holder_is_told_first: each_mode [];
+                a_removed_holder_is_told: each_mode [];
+                a_reset_connection_loses_nothing [network];
+                late_renewals_revive_nothing: each_mode [];
+                a_blocked_runtime_does_not_starve_renewal [];
+                waiters_do_not_starve_renewal_or_release [];
+                validity_runs_from_the_send [network];
+                a_grant_that_arrives_too_late_is_void: each_mode [network];
+                max_hold_frees_the_key [];
+                loss_stops_the_work [];
+                work_that_ended_in_time_keeps_its_result [];
+            }
+            crashes {
+                a_killed_holder_costs_one_lease: each_mode [network];
+                a_crash_after_any_request_costs_one_lease: each_mode [network];
+                a_frozen_holder_is_fenced_off [network];
+                a_thawed_holder_knows_that_it_lost: each_mode [network];
+            }
+            wake_ups {
+                a_release_wakes_the_waiter: each_mode [];
+                a_release_during_the_entry_is_not_missed [network];
+                a_release_during_a_reconnection_is_not_missed: each_mode [network];
+                a_release_wakes_all_who_now_hold [modes];
+            }
+            fairness {
+                clients_are_served_in_order_after_a_long_hold [queue];
+                tasks_are_served_in_order [];
+                hand_overs_do_not_starve_other_clients [queue];
+                dead_waiters_cost_one_lease_in_all [queue];
+                readers_do_not_starve_a_writer [queue, modes];
+                a_writer_that_leaves_unblocks_readers [queue, modes];
+                a_spinner_holds_no_place [];
+            }
+            cancellation {
+                an_acquire_can_be_dropped_at_any_poll: each_mode [];
+                a_wait_can_be_dropped_at_any_poll: each_mode [];
+                a_release_can_be_dropped_at_any_poll: each_mode [];
+                an_entry_that_lands_after_its_clean_up_goes: each_mode [network];
+                a_timeout_that_meets_its_grant_holds_nothing: each_mode [];
+                a_failed_acquire_leaves_the_way_open: each_mode [];
+                an_outage_is_never_busy [];
+            }
+            lost_replies {
+                an_unanswered_acquire_holds_once: each_mode [network];
+                an_unanswered_entry_waits_once: each_mode [network];
+                an_unanswered_release_spares_the_next_hold: each_mode [network];
+            }
+            names {
+                similar_names_are_independent: each_mode [];
+                namespaces_are_independent [];
+                a_thousand_names_are_held_at_once [];
+            }
+            residue {
+                renewal_ends_with_the_hold [];
+                used_names_leave_nothing: each_mode [];
+            }
+            endings {
+                a_guard_can_be_dropped_anywhere: each_mode [];
+                a_dropped_key_can_be_taken_again_at_once: each_mode [];
+                a_guard_dropped_at_exit_costs_one_lease_at_most [network];
+                shutdown_releases_holders_and_fails_waiters: each_mode [];
+                shutdown_ends_without_a_server [];
+            }
+            input {
+                bad_keys_are_refused [];
+                bad_durations_are_refused [];
+                bad_permit_counts_are_refused [modes];
+                bad_url_options_are_refused [];
+                a_wrong_password_is_denied [login];
+                a_server_that_is_down_is_unavailable [network];
+            }
+        }
+    };
+}
