@@ -1,5 +1,6 @@
 //! The default `Locker`. It is set once for a process, so each test runs in one of its own.
 
+use crate::on_new_runtime;
 use dlock::{ErrorKind, Result};
 use std::process::Command;
 use std::time::Duration;
@@ -27,10 +28,6 @@ async fn job() -> Result<Duration> {
 #[dlock::lock(prefix = "job", wait = "0s", guard = held)]
 fn plain_job() -> Result<Duration> {
     Ok(held.lease())
-}
-
-fn on_new_runtime<T>(future: impl Future<Output = T> + Send) -> T {
-    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(future)
 }
 
 #[test]

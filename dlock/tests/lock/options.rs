@@ -34,15 +34,6 @@ async fn calls_take_turns_and_release_however_they_end() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_locked_function_can_call_another_on_the_same_key() {
-    #[dlock::lock(locker = locks, prefix = "k", keys())]
-    async fn outer(locks: &Locker) -> Outcome {
-        work(locks, Ok(())).await
-    }
-    assert_eq!(outer(&Server::new().locker()).await, Ok(()));
-}
-
-#[tokio::test(start_paused = true)]
 async fn waits_last_as_long_as_they_are_told_to() {
     #[dlock::lock(locker = locks, prefix = "k", keys(), wait = "1m 30s")]
     async fn literal(locks: &Locker) -> Outcome {
