@@ -81,8 +81,10 @@ impl DistributedLock for Spy {
         self.reach()?.remove(ticket).await
     }
 
-    fn remove_now(&self, ticket: &Ticket) -> Option<bool> {
-        self.reach().ok()?.remove_now(ticket)
+    fn start_removal(&self, removal: Removal) {
+        if let Ok(backend) = self.reach() {
+            backend.start_removal(removal);
+        }
     }
 
     async fn check(&self, ticket: &Ticket) -> Result<Turn> {

@@ -1,5 +1,6 @@
 //! A task's claim on its place in a line: waiting for its turn, and giving it up.
 
+use crate::backend::Removal;
 use crate::line::Owner;
 use crate::removal::retire;
 use crate::shared::Shared;
@@ -146,9 +147,9 @@ impl Drop for Seat {
     fn drop(&mut self) {
         let Some(ticket) = self.give_up(UNWATCHED_GRACE) else { return };
         let marks = ticket.state().mark.is_some();
-        match (!marks).then(|| self.shared.backend.remove_now(&ticket)).flatten() {
-            Some(found) => self.shared.removed(&ticket, found),
-            None => self.shared.remove_after(ticket, Handle::try_current().ok(), async {}),
+        let removal = Removal::new(self.shared.clone(), ticket);
+        if !marks {
+            self.shared.backend.start_removal(removal);
         }
     }
 }

@@ -4,7 +4,7 @@ mod queue;
 mod store;
 pub mod testing;
 
-use dlock_core::backend::{Capabilities, Host, Lease, Notices, Ticket, Turn, async_trait};
+use dlock_core::backend::{Capabilities, Host, Lease, Notices, Removal, Ticket, Turn, async_trait};
 use dlock_core::{DistributedLock, Key, LockInfo, Page, Result};
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -80,8 +80,10 @@ impl DistributedLock for LocalBackend {
         self.store.with(ticket.key(), |queue| queue.remove(ticket))
     }
 
-    fn remove_now(&self, ticket: &Ticket) -> Option<bool> {
-        self.store.with(ticket.key(), |queue| queue.remove(ticket)).ok()
+    fn start_removal(&self, removal: Removal) {
+        let ticket = removal.ticket();
+        let found = self.store.with(ticket.key(), |queue| queue.remove(ticket));
+        removal.finish(found);
     }
 
     async fn is_marked(&self, ticket: &Ticket) -> Result<bool> {

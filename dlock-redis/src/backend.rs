@@ -7,8 +7,8 @@ use crate::op::{Action, LockOp, Op, Reply};
 use crate::server::Server;
 use crate::transport::Sender;
 use dlock_core::backend::{
-    Batcher, Capabilities, DistributedLock, Endpoint, Lease, Limits, Notices, Recheck, Ticket,
-    Turn, async_trait,
+    Batcher, Capabilities, DistributedLock, Endpoint, Lease, Limits, Notices, Recheck, Removal,
+    Ticket, Turn, async_trait,
 };
 use dlock_core::{Key, LockInfo, Page, Result};
 use std::fmt;
@@ -47,8 +47,12 @@ impl RedisBackend {
         self.batcher.transport()
     }
 
+    fn op(&self, name: &str, action: Action) -> Op {
+        Op::Lock(LockOp { key: self.sender().layout.lock(name), action })
+    }
+
     fn submit(&self, name: &str, action: Action) -> impl Future<Output = Result<Reply>> + use<> {
-        self.batcher.submit(Op::Lock(LockOp { key: self.sender().layout.lock(name), action }))
+        self.batcher.submit(self.op(name, action))
     }
 
     async fn turn(&self, ticket: &Ticket, action: fn(Ticket) -> Action) -> Result<Turn> {
@@ -66,10 +70,7 @@ impl RedisBackend {
     }
 
     async fn verdict(&self, key: &Key, action: Action) -> Result<bool> {
-        match self.submit(key.as_str(), action).await? {
-            Reply::Verdict(yes) => Ok(yes),
-            _ => Err(garbled()),
-        }
+        self.submit(key.as_str(), action).await.and_then(verdict)
     }
 
     /// Submits at once, so that calls made together share a batch.
@@ -81,6 +82,13 @@ impl RedisBackend {
                 _ => Err(garbled()),
             }
         }
+    }
+}
+
+fn verdict(reply: Reply) -> Result<bool> {
+    match reply {
+        Reply::Verdict(yes) => Ok(yes),
+        _ => Err(garbled()),
     }
 }
 
@@ -131,8 +139,15 @@ impl DistributedLock for RedisBackend {
         self.verdict(ticket.key(), Action::Remove(ticket.clone())).await
     }
 
+    fn start_removal(&self, removal: Removal) {
+        let ticket = removal.ticket();
+        let op = self.op(ticket.key().as_str(), Action::Remove(ticket.clone()));
+        self.batcher.submit_then(op, |reply| removal.finish(reply.and_then(verdict)));
+    }
+
     async fn is_marked(&self, ticket: &Ticket) -> Result<bool> {
-        self.verdict(ticket.key(), Action::IsMarked).await
+        let key = self.sender().layout.lock(ticket.key().as_str());
+        self.batcher.submit(Op::IsMarked(key)).await.and_then(verdict)
     }
 
     async fn mark(&self, ticket: &Ticket, keep: Duration, remove: bool) -> Result<bool> {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 pub(crate) enum Op {
     Lock(LockOp),
+    IsMarked(LockKey),
     Scan { pattern: String, cursor: Option<String> },
 }
 
@@ -22,7 +23,7 @@ pub(crate) enum Action {
     /// Renews, and always says where the ticket stands.
     Check(Ticket),
     Remove(Ticket),
-    IsMarked,
+
     Mark {
         ticket: Ticket,
         keep: Duration,

@@ -2,7 +2,7 @@
 
 use crate::connection::{Connection, parse};
 use crate::errors::{from_server, garbled};
-use crate::layout::Helper;
+use crate::layout::{Helper, LockKey};
 use crate::op::{Action, LockOp, Reply};
 use dlock_core::backend::{Recheck, Ticket};
 use dlock_core::{Holder, LockInfo, Mode, Result, TicketInfo, Token};
@@ -26,6 +26,7 @@ macro_rules! script {
 
 static ENTER: LazyLock<Script> = script!("lua/common.lua", "lua/enter.lua");
 static HELD: LazyLock<Script> = script!("lua/held.lua");
+static FINISH: LazyLock<Script> = script!("lua/finish.lua");
 static QUEUE: LazyLock<Script> = script!("lua/common.lua", "lua/queue.lua");
 
 #[derive(Clone, Copy)]
@@ -68,6 +69,8 @@ async fn run<T>(
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Step {
     Remove,
+    /// Mark for this long, and remove.
+    Finish(Duration),
     Renew,
     Enter,
 }
@@ -76,6 +79,7 @@ impl Step {
     pub fn of(op: &LockOp) -> Option<(Self, &Ticket)> {
         let found = match &op.action {
             Action::Remove(ticket) => (Self::Remove, ticket),
+            Action::Mark { ticket, keep, remove: true } => (Self::Finish(*keep), ticket),
             Action::Renew(ticket) => (Self::Renew, ticket),
             Action::Enter(ticket) | Action::Try(ticket) => (Self::Enter, ticket),
             _ => return None,
@@ -99,7 +103,7 @@ pub(crate) struct Caller<'a> {
 }
 
 impl Caller<'_> {
-    /// Runs enter.lua and held.lua, and answers for each operation that they did not leave.
+    /// Runs the short scripts, and answers for each operation that they did not leave.
     /// Neighbours that ask for the same thing share a call.
     pub async fn lone(
         &self,
@@ -127,7 +131,7 @@ impl Caller<'_> {
             };
             for (_, lone) in (1..).zip(ops).filter(|(n, _)| left.binary_search(n).is_err()) {
                 let reply = match lone.step {
-                    Step::Remove => Reply::Verdict(true),
+                    Step::Remove | Step::Finish(_) => Reply::Verdict(true),
                     Step::Renew => Reply::Renewed,
                     Step::Enter => Reply::Granted { order },
                 };
@@ -139,19 +143,22 @@ impl Caller<'_> {
 
     fn write_lone(&self, ops: &[Lone<'_>], by: By) -> Cmd {
         let Lone { step, ticket, .. } = ops[0];
-        let mut command = if step == Step::Enter {
-            let mut command = ENTER.call(by, 1 + 2 * ops.len());
-            command.arg(&self.counter[..]);
-            command
-        } else {
-            HELD.call(by, ops.len())
+        let (script, helper, span) = match step {
+            Step::Remove => (&HELD, None, None),
+            Step::Finish(keep) => (&FINISH, Some(Helper::Mark), Some(keep)),
+            Step::Renew => (&HELD, None, Some(ticket.lease())),
+            Step::Enter => (&ENTER, Some(Helper::Queue), Some(ticket.lease())),
         };
+        let counter = (step == Step::Enter).then_some(&self.counter[..]);
+        let keys = counter.iter().len() + ops.len() * (1 + helper.iter().len());
+        let mut command = script.call(by, keys);
+        command.arg(counter);
         let mut bytes = Vec::with_capacity(64);
         for lone in ops {
             command.arg(&lone.op.key.text);
         }
-        for lone in ops.iter().filter(|_| step == Step::Enter) {
-            lone.op.key.helper(Helper::Queue, &mut bytes);
+        for (lone, helper) in ops.iter().filter_map(|lone| Some((lone, helper?))) {
+            lone.op.key.helper(helper, &mut bytes);
             command.arg(&bytes[..]);
         }
         for lone in ops {
@@ -160,9 +167,7 @@ impl Caller<'_> {
             bytes.extend_from_slice(&lone.ticket.id().encode());
             command.arg(&bytes[..]);
         }
-        if step != Step::Remove {
-            command.arg(millis(ticket.lease()));
-        }
+        command.arg(span.map(millis));
         if step == Step::Enter {
             command.arg(self.client).arg(ticket.holder().as_stored());
         }
@@ -203,6 +208,22 @@ impl Caller<'_> {
     }
 }
 
+/// Says whether each key is marked, which takes no script.
+pub(crate) async fn marked(
+    connection: &mut Connection,
+    keys: &[&LockKey],
+) -> Result<Vec<Result<Reply>>> {
+    let mut name = Vec::new();
+    let exists = |key: &&LockKey| {
+        key.helper(Helper::Mark, &mut name);
+        let mut command = redis::cmd("EXISTS");
+        command.arg(&name[..]);
+        command
+    };
+    let replies = connection.exchange(&keys.iter().map(exists).collect::<Vec<_>>()).await?;
+    Ok(replies.into_iter().map(|reply| parse(reply).map(Reply::Verdict)).collect())
+}
+
 /// Rounded up, so that the server keeps a ticket or mark for no less than was asked.
 fn millis(span: Duration) -> u64 {
     span.as_nanos().div_ceil(1_000_000) as u64
@@ -216,7 +237,7 @@ fn write_action(command: &mut Cmd, action: &Action) {
         Action::Remove(ticket) => ("remove", ticket, Duration::ZERO),
         Action::Mark { ticket, keep, remove: false } => ("mark", ticket, *keep),
         Action::Mark { ticket, keep, remove: true } => ("finish", ticket, *keep),
-        Action::IsMarked => return write_ticketless(command, "marked", 0),
+
         Action::Force { order } => return write_ticketless(command, "force", *order),
         Action::Inspect => return write_ticketless(command, "inspect", 0),
     };

@@ -5,7 +5,7 @@ use crate::errors::garbled;
 use crate::layout::{Layout, SLOTS};
 use crate::listener::Inbox;
 use crate::op::{LockOp, Op, Reply};
-use crate::scripts::{Caller, Lone, Step};
+use crate::scripts::{Caller, Lone, Step, marked};
 use crate::server::Server;
 use dlock_core::backend::Transport;
 use dlock_core::{ErrorKind, Result};
@@ -109,13 +109,27 @@ impl Transport for Sender {
         let mut locks = Vec::with_capacity(ops.len());
         locks.extend(ops.iter().enumerate().filter_map(|(place, op)| match op {
             Op::Lock(op) => Some((place, op)),
-            Op::Scan { .. } => None,
+            _ => None,
         }));
         let shard = |(_, op): &(usize, &LockOp)| self.server.shard(&op.key);
         locks.sort_by_key(shard);
         let shards: Vec<_> = locks.chunk_by(|a, b| shard(a) == shard(b)).collect();
         for ops in shards {
             self.send_or_split(connection, ops, &mut replies).await?;
+        }
+        let (keys, places): (Vec<_>, Vec<_>) = ops
+            .iter()
+            .zip(&mut replies)
+            .filter_map(|(op, reply)| match op {
+                Op::IsMarked(key) => Some((key, reply)),
+                _ => None,
+            })
+            .unzip();
+        if !keys.is_empty() {
+            places
+                .into_iter()
+                .zip(marked(connection, &keys).await?)
+                .for_each(|(place, reply)| *place = Some(reply));
         }
         for (op, reply) in ops.iter().zip(&mut replies) {
             if let Op::Scan { pattern, cursor } = op {

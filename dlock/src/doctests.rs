@@ -17,3 +17,12 @@ mod leases_page {}
 
 #[doc = include_str!("../../docs/metrics.md")]
 mod metrics_page {}
+
+#[doc = include_str!("../../docs/nesting.md")]
+mod nesting_page {}
+
+#[doc = include_str!("../../docs/inspecting.md")]
+mod inspecting_page {}
+
+#[doc = include_str!("../../docs/testing.md")]
+mod testing_page {}

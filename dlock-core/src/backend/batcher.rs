@@ -59,7 +59,20 @@ pub struct Batcher<T: Transport> {
 }
 
 type Job<T> = (<T as Transport>::Op, Answer<T>);
-type Answer<T> = oneshot::Sender<Result<<T as Transport>::Reply>>;
+
+enum Answer<T: Transport> {
+    Awaited(oneshot::Sender<Result<T::Reply>>),
+    Callback(Box<dyn FnOnce(Result<T::Reply>) + Send>),
+}
+
+impl<T: Transport> Answer<T> {
+    fn give(self, reply: Result<T::Reply>) {
+        match self {
+            Self::Awaited(sender) => drop(sender.send(reply)),
+            Self::Callback(callback) => callback(reply),
+        }
+    }
+}
 
 /// One runtime's queue.
 struct Lane<T: Transport>(Mutex<LaneState<T>>);
@@ -89,8 +102,13 @@ impl<T: Transport> Batcher<T> {
     /// Queues the operation now, for the current runtime or else the library's, and gives its
     /// answer. If the future is dropped before the batch is formed, the operation is not sent.
     pub fn submit(&self, op: T::Op) -> impl Future<Output = Result<T::Reply>> + Send + use<T> {
-        let runtime = Handle::try_current().unwrap_or_else(|_| Host::library().runtime().clone());
-        self.submit_on(&runtime, op)
+        self.submit_on(&current_runtime(), op)
+    }
+
+    /// Queues the operation, and calls `then` with its answer. If the runtime ends first, `then`
+    /// is dropped instead.
+    pub fn submit_then(&self, op: T::Op, then: impl FnOnce(Result<T::Reply>) + Send + 'static) {
+        self.lane(&current_runtime()).push((op, Answer::Callback(Box::new(then))));
     }
 
     /// As [`submit`](Self::submit), through the given runtime's connections.
@@ -100,7 +118,7 @@ impl<T: Transport> Batcher<T> {
         op: T::Op,
     ) -> impl Future<Output = Result<T::Reply>> + Send + use<T> {
         let (answer, reply) = oneshot::channel();
-        self.lane(runtime).push((op, answer));
+        self.lane(runtime).push((op, Answer::Awaited(answer)));
         async move {
             reply.await.unwrap_or_else(|_| {
                 Err(Error::new(ErrorKind::Unavailable, "the request ended without an answer"))
@@ -144,6 +162,10 @@ impl<T: Transport> Batcher<T> {
         }
         lane
     }
+}
+
+fn current_runtime() -> Handle {
+    Handle::try_current().unwrap_or_else(|_| Host::library().runtime().clone())
 }
 
 impl<T: Transport> Drop for Batcher<T> {
@@ -191,7 +213,7 @@ impl<T: Transport> LaneState<T> {
             && deferred.len() < most
             && let Some((op, answer)) = self.jobs.pop_front()
         {
-            if answer.is_closed() {
+            if matches!(&answer, Answer::Awaited(sender) if sender.is_closed()) {
                 continue;
             }
             if T::once_per_batch(&op).is_some_and(|name| !names.insert(name.to_owned())) {
@@ -223,14 +245,14 @@ impl<T: Transport> Worker<T> {
             match self.exchange(&mut connection, &ops).await {
                 Ok(replies) => {
                     for (answer, reply) in answers.drain(..).zip(replies) {
-                        let _ = answer.send(reply);
+                        answer.give(reply);
                     }
                 }
                 Err(error) => {
                     connection = None;
                     self.lane.0.lock().epoch += 1;
                     for answer in answers.drain(..) {
-                        let _ = answer.send(Err(error.clone()));
+                        answer.give(Err(error.clone()));
                     }
                 }
             }

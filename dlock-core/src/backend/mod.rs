@@ -4,12 +4,14 @@
 //! schedules and deadlines belong to the [`Locker`](crate::Locker) above it.
 
 mod batcher;
+mod detached;
 mod endpoint;
 mod notices;
 mod reply;
 
 pub use async_trait::async_trait;
 pub use batcher::{Batcher, Limits, Transport};
+pub use detached::Removal;
 pub use endpoint::Endpoint;
 pub use notices::Notices;
 pub use reply::{Lease, Recheck, Turn};
@@ -82,10 +84,9 @@ pub trait DistributedLock: Send + Sync + 'static {
     /// Removes this ticket and no other, waiting or granted, and says whether it was there.
     async fn remove(&self, ticket: &Ticket) -> Result<bool>;
 
-    /// Does what [`remove`](Self::remove) does, if that needs no waiting and no runtime.
-    fn remove_now(&self, _ticket: &Ticket) -> Option<bool> {
-        None
-    }
+    /// Starts to remove a dropped guard's ticket, without blocking and on any thread. This is an
+    /// optimisation: it saves a task, and lets the removal share a batch with the next request.
+    fn start_removal(&self, _removal: Removal) {}
 
     /// Puts the ticket at the back of its key's queue. Answers [`Turn::Granted`] or
     /// [`Turn::Queued`], with a lease.

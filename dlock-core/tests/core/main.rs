@@ -1,12 +1,16 @@
 //! Core's policies, on a paused clock and the in-process backend.
 
 mod batcher;
+mod blocking;
 mod endpoint;
 mod keys;
 mod leases;
 mod link;
 mod observing;
+mod once;
 mod outages;
+mod reentry;
+mod several;
 mod simulation;
 mod spinning;
 mod waiting;

@@ -2,6 +2,8 @@
 
 use super::{Client, Peer, Result, Role, Section, async_trait, key_name};
 use dlock::Locker;
+use futures_util::future::BoxFuture;
+use std::rc::Rc;
 
 #[derive(Clone, Copy)]
 enum Interface {
@@ -16,11 +18,17 @@ struct Dlock {
     interface: Interface,
 }
 
+pub(super) type Connect = Rc<dyn Fn() -> BoxFuture<'static, dlock::Result<Locker>>>;
+
+pub(super) fn to_url(url: String) -> Connect {
+    Rc::new(move || {
+        let url = url.clone();
+        Box::pin(async move { dlock::connect(&url).await })
+    })
+}
+
 /// One row for each way of taking a lock.
-pub(super) fn peers<F>(connect: impl Fn() -> F + Clone + 'static) -> Vec<Peer>
-where
-    F: Future<Output = dlock::Result<Locker>> + Send + 'static,
-{
+pub(super) fn peers(connect: &Connect) -> Vec<Peer> {
     let peer = |(name, role, interface)| {
         let connect = connect.clone();
         Peer::new(name, role, move || {

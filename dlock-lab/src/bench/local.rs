@@ -1,20 +1,21 @@
 //! The local backend beside a sharded map of tokio's mutexes.
 
-use super::{Client, Field, Peer, Result, Role, Section, async_trait, interfaces, key_name};
+use super::{Client, Field, Peer, Result, Role, Section, async_trait, key_name};
 use dlock::{LocalBackend, Locker};
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::future::ready;
 use std::hash::BuildHasher;
+use std::rc::Rc;
 use std::sync::Arc;
 
 pub(super) fn field() -> Field {
-    let server = Arc::new(LocalBackend::new());
-    let mut peers =
-        interfaces::peers(move || ready(Locker::builder().build(server.another_client())));
+    let server = LocalBackend::new();
+    let connect = move || ready(Locker::builder().build(server.another_client())).boxed();
     let map = MutexMap { shards: (0..64).map(|_| Mutex::default()).collect() };
-    peers.push(Peer::new("mutex map", Role::Rival, move || ready(Ok(map.clone()))));
-    Field { peers, _server: Box::new(()) }
+    let rivals = vec![Peer::new("mutex map", Role::Rival, move || ready(Ok(map.clone())))];
+    Field { connect: Rc::new(connect), rivals, _server: Box::new(()) }
 }
 
 type Shard = Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>, foldhash::fast::RandomState>>;

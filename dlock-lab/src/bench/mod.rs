@@ -2,6 +2,7 @@
 //!
 //! A backend adds one file, which starts its server and lists its peers, and one `Backend` variant.
 
+mod features;
 mod interfaces;
 mod local;
 mod redis;
@@ -28,6 +29,9 @@ pub struct Args {
     /// Run only these workloads.
     #[arg(long, value_delimiter = ',')]
     workload: Vec<Workload>,
+    /// Time each feature beside a plain guard, instead of the workloads.
+    #[arg(long, conflicts_with = "workload")]
+    features: bool,
     /// How many rounds to take the median of.
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
@@ -96,7 +100,9 @@ impl Peer {
 
 /// A running server and the locks to compare on it.
 struct Field {
-    peers: Vec<Peer>,
+    /// Connects one dlock client.
+    connect: interfaces::Connect,
+    rivals: Vec<Peer>,
     /// Stops the server when dropped.
     _server: Box<dyn Any>,
 }
@@ -117,11 +123,17 @@ pub fn run(args: Args) -> Result<()> {
     let workloads =
         if args.workload.is_empty() { Workload::value_variants() } else { &args.workload };
     println!("{}", report::heading(&args));
+    if args.features {
+        let table = async { features::table((field.connect)().await?, &args).await };
+        println!("\n{}", runtime.block_on(table)?);
+        return Ok(());
+    }
+    let mut peers = interfaces::peers(&field.connect);
+    peers.extend(field.rivals);
     let mut overlaps = 0;
     for &workload in workloads {
         let takes_part = |peer: &&Peer| peer.role != Role::Interface || !workload.shape().one_key;
-        let mut rows: Vec<_> =
-            field.peers.iter().filter(takes_part).map(report::Row::new).collect();
+        let mut rows: Vec<_> = peers.iter().filter(takes_part).map(report::Row::new).collect();
         for round in 0..usize::from(args.rounds) {
             // Each round starts with another peer, so that none always follows the same one.
             for turn in 0..rows.len() {

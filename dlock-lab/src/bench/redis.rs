@@ -12,16 +12,14 @@ const LEASE: Duration = Duration::from_secs(30);
 
 pub(super) fn field() -> Field {
     let server = Redis::start();
-    let [ours, rslock, bare] = [(); 3].map(|()| server.url());
-    let mut peers = interfaces::peers(move || {
-        let url = ours.clone();
-        async move { dlock::connect(&url).await }
-    });
-    peers.push(Peer::new("rslock", Role::Rival, move || {
-        std::future::ready(Ok(rslock::LockManager::new(vec![rslock.as_str()])))
-    }));
-    peers.push(Peer::new("bare", Role::Rival, move || Bare::connect(bare.clone())));
-    Field { peers, _server: Box::new(server) }
+    let (rslock, bare) = (server.url(), server.url());
+    let rivals = vec![
+        Peer::new("rslock", Role::Rival, move || {
+            std::future::ready(Ok(rslock::LockManager::new(vec![rslock.as_str()])))
+        }),
+        Peer::new("bare", Role::Rival, move || Bare::connect(bare.clone())),
+    ];
+    Field { connect: interfaces::to_url(server.url()), rivals, _server: Box::new(server) }
 }
 
 #[async_trait]

@@ -16,9 +16,7 @@ impl<'a> Row<'a> {
     }
 
     fn median(&self, figure: impl Fn(&Sample) -> f64) -> f64 {
-        let mut figures: Vec<_> = self.samples.iter().map(figure).collect();
-        figures.sort_by(f64::total_cmp);
-        figures[figures.len() / 2]
+        median(self.samples.iter().map(figure))
     }
 
     fn rate(&self) -> f64 {
@@ -50,7 +48,17 @@ pub(super) fn table(workload: Workload, rows: &[Row<'_>]) -> String {
         cells.push(row.samples.iter().map(|sample| sample.overlaps).sum::<u64>().to_string());
         cells
     };
-    let mut lines: Vec<Vec<String>> = [heads].into_iter().chain(rows.iter().map(cells)).collect();
+    markdown([heads].into_iter().chain(rows.iter().map(cells)).collect())
+}
+
+pub(super) fn median(figures: impl Iterator<Item = f64>) -> f64 {
+    let mut figures: Vec<_> = figures.collect();
+    figures.sort_by(f64::total_cmp);
+    figures[figures.len() / 2]
+}
+
+/// A table whose first line is its head.
+pub(super) fn markdown(mut lines: Vec<Vec<String>>) -> String {
     let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max();
     let widths: Vec<_> = (0..lines[0].len()).filter_map(width).collect();
     lines.insert(1, widths.iter().map(|&width| "-".repeat(width)).collect());
@@ -61,6 +69,6 @@ pub(super) fn table(workload: Workload, rows: &[Row<'_>]) -> String {
     lines.iter().map(print).collect::<Vec<_>>().join("\n")
 }
 
-fn span(seconds: f64) -> String {
+pub(super) fn span(seconds: f64) -> String {
     Duration::try_from_secs_f64(seconds).map_or_else(|_| "-".into(), |span| format!("{span:.1?}"))
 }

@@ -317,11 +317,6 @@ function operations.force(order)
   return verdict(false)
 end
 
----@return Answer
-function operations.marked()
-  return verdict(call('EXISTS', mark) == 1)
-end
-
 ---@param id string
 ---@param keep number
 ---@return Answer
