@@ -29,6 +29,8 @@ struct Shard {
     records: HashMap<Key, Record>,
     /// Expired records are swept when there are this many in all.
     sweep_at: usize,
+    /// They are also swept after this many more uses, so that a table that has stopped growing empties.
+    sweep_in: usize,
 }
 
 #[derive(Default)]
@@ -60,9 +62,11 @@ impl Store {
         let mut news = Vec::new();
         let mut shard = self.shards[(self.hasher.hash_one(key) >> 32) as usize % SHARDS].lock();
         let now = self.host.now();
-        if shard.records.len() >= shard.sweep_at {
+        shard.sweep_in = shard.sweep_in.saturating_sub(1);
+        if shard.records.len() >= shard.sweep_at || shard.sweep_in == 0 {
             shard.records.retain(|_, record| !record.has_expired(now));
             shard.sweep_at = shard.records.len() * 2 + 16;
+            shard.sweep_in = shard.records.capacity() * 2 + 16;
         }
         let mut entry = match shard.records.entry(key.clone()) {
             Entry::Occupied(entry) => entry,
