@@ -3,6 +3,7 @@
 //! The child is the test binary, running the same test. It reads one command a line, and ends with
 //! its input, so it cannot outlive its parent.
 
+use crate::cases::once::{KEEP, runs};
 use crate::client::in_mode;
 use crate::{Harness, Proxy};
 use dlock_core::{Locker, Mode, Token};
@@ -40,6 +41,18 @@ impl Child {
     pub async fn hold(&mut self, key: &str) -> Token {
         self.send(&format!("hold {key}")).await;
         self.answer().await.parse().expect("a token")
+    }
+
+    /// Offers a job to `once`, and says whether it ran.
+    pub async fn run_once(&mut self, key: &str) -> bool {
+        self.send(&format!("once {key}")).await;
+        self.answer().await.parse().expect("true or false")
+    }
+
+    /// Starts a job of `once` that never ends.
+    pub async fn begin_once(&mut self, key: &str) {
+        self.send(&format!("begin {key}")).await;
+        self.answer().await;
     }
 
     pub fn freeze(&self) {
@@ -103,6 +116,11 @@ pub(crate) async fn serve<H: Harness>(url: &str, mode: Mode) {
             guard.take();
             let granted = in_mode(locker.lock(key), mode).await.expect("the child gets the lock");
             println!("{ANSWER}{}", guard.insert(granted).token());
+        } else if let Some(key) = command.strip_prefix("once ") {
+            println!("{ANSWER}{}", runs(&locker, key).await);
+        } else if let Some(key) = command.strip_prefix("begin ") {
+            let job = locker.lock(key).unless_done(KEEP).await.expect("the child gets the lock");
+            println!("{ANSWER}{}", guard.insert(job.expect("no mark")).token());
         } else {
             println!("{ANSWER}{}", guard.as_ref().is_some_and(|guard| guard.is_held()));
         }

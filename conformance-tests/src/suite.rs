@@ -1,5 +1,6 @@
 //! Turns the list of cases into tests.
 
+use crate::cases::once::KEEP;
 use crate::lab::{Lab, expect_error};
 use dlock_core::ErrorKind;
 use std::io::Write;
@@ -111,6 +112,16 @@ pub async fn account_for_omissions(
     if !capabilities.modes {
         expect_error(client.lock("key").shared().await, ErrorKind::Unsupported);
         expect_error(client.lock("key").permits(2).await, ErrorKind::Unsupported);
+    }
+    if !capabilities.marks {
+        expect_error(client.lock("key").unless_done(KEEP).await, ErrorKind::Unsupported);
+    }
+    if !capabilities.inspect {
+        let guard = client.hold("key").await;
+        expect_error(client.inspect("key").await, ErrorKind::Unsupported);
+        expect_error(client.list("").await, ErrorKind::Unsupported);
+        expect_error(client.force_release("key", guard.token()).await, ErrorKind::Unsupported);
+        guard.release().await.expect("a refusal spares the hold");
     }
 
     let mut report = String::new();

@@ -12,7 +12,7 @@ where
     on_own_thread(move || runtime().expect("a runtime").block_on(future)).await.expect("no panic")
 }
 
-async fn on_own_thread<T: Send + 'static>(
+pub(super) async fn on_own_thread<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> std::thread::Result<T> {
     spawn_blocking(|| std::thread::spawn(work).join()).await.expect("joining does not panic")

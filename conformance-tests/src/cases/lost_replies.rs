@@ -3,7 +3,7 @@
 use super::prelude::*;
 
 /// Lets the server answer what is started, discards that, and then resets the connection.
-async fn losing_replies<T>(client: &Client, start: impl FnOnce() -> T) -> T {
+pub(super) async fn losing_replies<T>(client: &Client, start: impl FnOnce() -> T) -> T {
     let before = client.proxy().traffic().requests;
     client.proxy().drop_replies();
     let started = start();

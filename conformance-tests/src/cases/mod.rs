@@ -1,5 +1,6 @@
 //! The cases. Each is an `async fn(&Lab)` and one line in the list below.
 
+pub mod blocking;
 pub mod cancellation;
 pub mod crashes;
 pub mod deadlines;
@@ -7,9 +8,13 @@ pub mod endings;
 pub mod exclusion;
 pub mod fairness;
 pub mod input;
+pub mod inspection;
 pub mod lost_replies;
 pub mod names;
+pub mod once;
+pub mod reentry;
 pub mod residue;
+pub mod several_keys;
 pub mod wake_ups;
 
 /// The key of every case that needs only one.
@@ -114,6 +119,56 @@ macro_rules! __cases {
                 a_guard_dropped_at_exit_costs_one_lease_at_most [network];
                 shutdown_releases_holders_and_fails_waiters: each_mode [];
                 shutdown_ends_without_a_server [];
+            }
+            reentry {
+                an_inner_hold_has_the_same_token: each_mode [];
+                only_the_scope_and_its_locker_re_enter [];
+                a_scope_is_carried_to_tasks_and_threads [];
+                siblings_take_turns [];
+                an_upgrade_fails_at_once [modes];
+                an_inner_guard_ends_with_the_outer: each_mode [];
+            }
+            several_keys {
+                opposite_orders_make_progress [];
+                a_repeated_key_is_taken_once: each_mode [];
+                a_failed_attempt_holds_nothing: each_mode [];
+                an_attempt_can_be_dropped_part_way [];
+                early_keys_outlast_a_long_wait_for_the_last [];
+                a_key_lost_during_the_wait_is_taken_again [];
+                losing_one_key_loses_all: each_mode [];
+                five_hundred_keys_are_taken_at_once [];
+                keys_of_one_stripe_exclude_each_other [];
+            }
+            once {
+                a_failed_job_is_retried_and_a_done_one_is_not [marks];
+                a_mark_outlives_its_process [marks, network];
+                a_crash_in_mid_job_lets_it_run_again [marks, network];
+                a_mark_lasts_its_time_and_leaves_nothing [marks];
+                an_unanswered_mark_stands [marks, network];
+                a_lost_ticket_cannot_mark [marks];
+                a_job_inside_a_hold_marks_and_keeps_the_hold [marks];
+                each_tick_runs_once_among_three_nodes [marks];
+                marks_of_similar_names_are_independent [marks];
+            }
+            blocking {
+                blocking_calls_need_no_runtime [];
+                blocking_calls_work_on_the_blocking_pool [];
+                a_blocking_job_runs_once [marks];
+                a_locker_outlives_its_runtimes [];
+            }
+            inspection {
+                the_busy_handler_hears_of_each_refusal [];
+                a_holder_is_described: each_mode [inspect];
+                waiters_are_shown_in_order [inspect, queue, modes];
+                an_expired_holder_is_not_shown: each_mode [inspect];
+                a_prefix_is_plain_text [inspect];
+                a_long_list_comes_in_pages [inspect];
+                a_mark_is_not_listed [inspect, marks];
+                other_namespaces_are_out_of_reach [inspect];
+                a_stale_token_forces_nothing: each_mode [inspect];
+                a_forced_holder_is_told_and_the_waiter_served: each_mode [inspect];
+                a_handed_over_token_forces_its_hold [inspect];
+                one_reader_is_forced_among_several [inspect, modes];
             }
             input {
                 bad_keys_are_refused [];

@@ -15,14 +15,18 @@ const SIMILAR: &[&str] = &[
     "*", "?", "[a]", "\\", "'", "\"", "a\r\nb", "'; --", "$1", "\u{1b}[0m", "\u{ffff}",
 ];
 
+pub(super) fn similar_names() -> Vec<String> {
+    let long = ["x", "y"].map(|last| "/".repeat(KEY_BYTES - 1) + last);
+    SIMILAR.iter().copied().map(String::from).chain(long).collect()
+}
+
 pub async fn similar_names_are_independent(lab: &Lab) {
     let _turn = lab.heavy().await;
     let (a, b) = tokio::join!(lab.client(), lab.client());
-    let long = ["x", "y"].map(|last| "/".repeat(KEY_BYTES - 1) + last);
-    let names: Vec<_> = SIMILAR.iter().copied().chain(long.iter().map(String::as_str)).collect();
+    let names = similar_names();
     for order in [names.clone(), names.into_iter().rev().collect()] {
         let mut guards = Vec::new();
-        for name in order {
+        for name in &order {
             assert!(b.finds_free(name).await, "{name:?} is blocked by another name");
             guards.push((name, a.hold(name).await));
         }

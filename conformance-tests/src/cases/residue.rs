@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 
-async fn expect_residue(lab: &Lab, objects: usize) {
+pub(super) async fn expect_residue(lab: &Lab, objects: usize) {
     let swept = async || {
         pause().await;
         lab.server.residue(&lab.namespace).await <= objects
