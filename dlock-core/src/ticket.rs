@@ -8,9 +8,10 @@ use crate::meters::Meters;
 use crate::table::LineId;
 use crate::{Error, Holder, Key, Mode, Token};
 use parking_lot::{Mutex, MutexGuard};
+use std::any::Any;
 use std::fmt;
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
@@ -63,6 +64,7 @@ struct Inner {
     facts: Facts,
     state: Mutex<State>,
     changed: Notify,
+    note: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 
 /// What never changes about a ticket.
@@ -145,6 +147,17 @@ impl Ticket {
         &self.0.facts.holder
     }
 
+    /// Keeps the backend's own record of the ticket, such as its session, for as long as the ticket
+    /// lives. Only the first call has any effect.
+    pub fn set_note(&self, note: impl Any + Send + Sync) {
+        let _ = self.0.note.set(Box::new(note));
+    }
+
+    /// What [`set_note`](Self::set_note) kept.
+    pub fn note<T: Any>(&self) -> Option<&T> {
+        self.0.note.get()?.downcast_ref()
+    }
+
     pub(crate) fn new(id: TicketId, facts: Facts, place: u64) -> Self {
         let state = Mutex::new(State {
             phase: facts.outer.as_ref().map_or(Phase::Entering, |outer| Phase::Held(outer.token)),
@@ -165,7 +178,7 @@ impl Ticket {
             removals_out: 0,
             maybe_removed: false,
         });
-        Self(Arc::new(Inner { id, facts, state, changed: Notify::new() }))
+        Self(Arc::new(Inner { id, facts, state, changed: Notify::new(), note: OnceLock::new() }))
     }
 
     pub(crate) fn facts(&self) -> &Facts {

@@ -7,14 +7,20 @@ mod batcher;
 mod detached;
 mod endpoint;
 mod notices;
+mod ordered;
 mod reply;
+mod sessions;
+mod tls;
 
 pub use async_trait::async_trait;
 pub use batcher::{Batcher, Limits, Transport};
 pub use detached::Removal;
 pub use endpoint::Endpoint;
 pub use notices::Notices;
+pub use ordered::{blockers, granted};
 pub use reply::{Lease, Recheck, Turn};
+pub use sessions::{Landing, Session, SessionServer, Sessions};
+pub use tls::Tls;
 
 pub use crate::host::{Host, Moment};
 pub use crate::ticket::{Ticket, TicketId};
@@ -57,7 +63,7 @@ impl Capabilities {
 ///   `Locker` follows the reply to that removal. When an entry goes unanswered, its removal is
 ///   repeated for one lease, in case the entry lands late.
 /// - A failed removal is retried for one lease. A backend whose tickets share a lease or session
-///   must itself sweep those that are left after that: see [`Notices::owns`].
+///   must itself sweep those that are left after that: [`Sessions`] does that.
 /// - Every call has a timeout, and any call may be dropped at any `await`.
 /// - [`Unavailable`](crate::ErrorKind::Unavailable) errors are retried. Other kinds reach the user.
 #[async_trait]

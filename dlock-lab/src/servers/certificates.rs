@@ -1,0 +1,53 @@
+//! A throw-away certificate authority for TLS tests.
+
+use std::path::PathBuf;
+use std::process::Command;
+use tempfile::TempDir;
+
+/// A directory of PEM files: `ca.pem`, and `server` and `client` each with a `.pem` and a PKCS #8
+/// `.key`. Both certificates are for `localhost` and `127.0.0.1`, as server or client.
+pub struct Certificates(TempDir);
+
+impl Certificates {
+    /// Makes a new authority and its certificates with `openssl`.
+    pub fn generate() -> Self {
+        let files = Self(TempDir::new().expect("a temporary directory"));
+        files.issue("ca", "");
+        for name in ["server", "client"] {
+            files.issue(
+                name,
+                "-CA ca.pem -CAkey ca.key -addext basicConstraints=critical,CA:FALSE \
+                 -addext subjectAltName=DNS:localhost,IP:127.0.0.1 \
+                 -addext extendedKeyUsage=serverAuth,clientAuth",
+            );
+        }
+        files
+    }
+
+    /// Where one of the files is.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// The URL options that trust the authority.
+    pub fn trust(&self) -> String {
+        format!("tls_ca={}", self.path("ca.pem").display())
+    }
+
+    /// The URL options that present the client's certificate.
+    pub fn identity(&self) -> String {
+        let (cert, key) = (self.path("client.pem"), self.path("client.key"));
+        format!("tls_cert={}&tls_key={}", cert.display(), key.display())
+    }
+
+    fn issue(&self, name: &str, options: &str) {
+        let arguments = format!(
+            "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -days 2 \
+             -subj /CN={name} -keyout {name}.key -out {name}.pem {options}"
+        );
+        let mut openssl = Command::new("openssl");
+        let output = openssl.args(arguments.split_whitespace()).current_dir(&self.0).output();
+        let output = output.expect("openssl should be installed");
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+}
