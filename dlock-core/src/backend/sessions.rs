@@ -214,7 +214,8 @@ impl<S: SessionServer> Session<S> {
     ) -> Result<T> {
         let mut doubt = Doubt { session: self, ticket: Some(ticket), landing };
         let reply = request.await;
-        if reply.as_ref().err().is_none_or(Error::was_unsent) {
+        // A removal that was never sent leaves its ticket behind, and one eviction costs little.
+        if reply.as_ref().err().is_none_or(|error| error.was_unsent() && landing == Landing::Late) {
             doubt.ticket = None;
         }
         reply

@@ -1,0 +1,100 @@
+//! Describing locks, and ending a hold from outside.
+
+use crate::layout::Entry;
+use crate::link::Link;
+use dlock_core::backend::granted;
+use dlock_core::{LockInfo, Page, Result, TicketInfo, Token};
+use etcd_client::{Compare, CompareOp, GetOptions, Txn, TxnOp};
+use foldhash::{HashMap, HashSet};
+use futures_util::future::try_join_all;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+use std::sync::Arc;
+use std::time::Duration;
+
+const PAGE: i64 = 500;
+
+/// Reads the queue of a name, or the part of it that `options` select.
+pub(crate) async fn queue(link: &Arc<Link>, name: &str, options: GetOptions) -> Result<Vec<Entry>> {
+    let (directory, options) = (&link.layout.directory(name), &options.with_prefix());
+    let read =
+        link.call(|to| async move { to.kv().get(&**directory, Some(options.clone())).await });
+    Ok(Entry::queue(read.await?.kvs()))
+}
+
+pub(crate) async fn inspect(link: &Arc<Link>, name: &str) -> Result<LockInfo> {
+    let queue = queue(link, name, GetOptions::new()).await?;
+    Ok(describe(link, vec![(name.to_owned(), queue)]).await?.remove(0))
+}
+
+pub(crate) async fn list(link: &Arc<Link>, prefix: &str, cursor: Option<&str>) -> Result<Page> {
+    let layout = &link.layout;
+    let first = layout.prefix(prefix).into_bytes();
+    // No UTF-8 text has this byte, so it sorts after every name.
+    let end = &[&first[..], &[0xff]].concat();
+    let resumed = percent_decode_str(cursor.unwrap_or_default()).collect();
+    let start = &first.max(resumed).max(vec![0]);
+    let read = link.call(|to| async move {
+        let options = GetOptions::new().with_range(end.clone()).with_limit(PAGE);
+        to.kv().get(start.clone(), Some(options)).await
+    });
+    let read = read.await?;
+    let directories = read.kvs().chunk_by(|a, b| layout.stem(a.key()) == layout.stem(b.key()));
+    let mut queues: Vec<_> = directories
+        .filter_map(|pairs| Some((layout.name(pairs[0].key())?, Entry::queue(pairs))))
+        .collect();
+    let mut next = None;
+    if let Some(last) = read.kvs().last().filter(|_| read.more()) {
+        // The page may end inside a directory: read that one whole, and go on after it.
+        if let (Some(name), Some((_, cut))) = (layout.name(last.key()), queues.last_mut()) {
+            *cut = queue(link, &name, GetOptions::new()).await?;
+        }
+        let after = match layout.stem(last.key()) {
+            Some(stem) => [stem, &[b'/' + 1]].concat(),
+            None => [last.key(), &[0]].concat(),
+        };
+        next = Some(percent_encode(&after, NON_ALPHANUMERIC).to_string());
+    }
+    queues.retain(|(_, queue)| !queue.is_empty());
+    Ok(Page { locks: describe(link, queues).await?, next })
+}
+
+pub(crate) async fn force_release(link: &Arc<Link>, name: &str, order: u64) -> Result<bool> {
+    let queue = queue(link, name, GetOptions::new()).await?;
+    let holders = &queue[..granted(queue.iter().map(|entry| entry.mode))];
+    let Some(entry) = holders.iter().find(|entry| entry.revision as u64 == order) else {
+        return Ok(false);
+    };
+    // Another client's recipe may use one key again for a later hold.
+    let removal = link.call(|to| async move {
+        let same = Compare::create_revision(&*entry.key, CompareOp::Equal, entry.revision);
+        to.kv().txn(Txn::new().when([same]).and_then([TxnOp::delete(&*entry.key, None)])).await
+    });
+    Ok(removal.await?.succeeded())
+}
+
+async fn describe(link: &Arc<Link>, queues: Vec<(String, Vec<Entry>)>) -> Result<Vec<LockInfo>> {
+    let leases: HashSet<_> =
+        queues.iter().flat_map(|(_, queue)| queue).map(|entry| entry.lease).collect();
+    let lookups = leases.into_iter().filter(|id| *id != 0).map(|id| async move {
+        let reply =
+            link.call(|to| async move { to.client.lease_client().time_to_live(id, None).await });
+        Result::<_>::Ok((id, Duration::from_secs(reply.await?.ttl().max(0) as u64)))
+    });
+    let left: HashMap<_, _> = try_join_all(lookups).await?.into_iter().collect();
+    let lock = |(key, queue): (String, Vec<Entry>)| {
+        let holding = granted(queue.iter().map(|entry| entry.mode));
+        let mut tickets = queue.into_iter().enumerate().map(|(index, entry)| TicketInfo {
+            token: Token::from_order(entry.revision as u64).filter(|_| index < holding),
+            age: entry.age(),
+            lease_left: left.get(&entry.lease).copied(),
+            mode: entry.mode,
+            holder: entry.holder,
+        });
+        LockInfo {
+            key,
+            holders: tickets.by_ref().take(holding).collect(),
+            waiters: tickets.collect(),
+        }
+    };
+    Ok(queues.into_iter().map(lock).collect())
+}

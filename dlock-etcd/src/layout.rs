@@ -1,0 +1,114 @@
+//! Keys and values on the server. This is a stored format: releases must exclude one another.
+
+use dlock_core::backend::{Ticket, TicketId};
+use dlock_core::{Holder, Mode};
+use etcd_client::KeyValue;
+use percent_encoding::percent_decode;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Layout {
+    root: String,
+}
+
+impl Layout {
+    pub(crate) fn new(namespace: &str) -> Self {
+        Self { root: if namespace.is_empty() { String::new() } else { format!("{namespace}/") } }
+    }
+
+    /// What the directories of all names that start with `prefix` start with.
+    pub(crate) fn prefix(&self, prefix: &str) -> String {
+        self.root.clone() + &escape(prefix)
+    }
+
+    pub(crate) fn directory(&self, name: &str) -> String {
+        self.prefix(name) + "/"
+    }
+
+    pub(crate) fn ticket(&self, name: &str, id: TicketId) -> String {
+        format!("{}{id}", self.directory(name))
+    }
+
+    /// No name is escaped as `%done`, so marks are in no lock's directory.
+    pub(crate) fn mark(&self, name: &str) -> String {
+        format!("{}%done/{}", self.root, escape(name))
+    }
+
+    /// A key that is read to test a connection, and never written.
+    pub(crate) fn probe(&self) -> String {
+        format!("{}%probe", self.root)
+    }
+
+    /// The part of a key in the namespace that comes before its directory's slash.
+    pub(crate) fn stem<'a>(&self, key: &'a [u8]) -> Option<&'a [u8]> {
+        let slash = key.get(self.root.len()..)?.iter().position(|byte| *byte == b'/')?;
+        Some(&key[..self.root.len() + slash])
+    }
+
+    /// The name whose directory holds this key.
+    pub(crate) fn name(&self, key: &[u8]) -> Option<String> {
+        let escaped = &self.stem(key)?[self.root.len()..];
+        let name = percent_decode(escaped).decode_utf8().ok()?;
+        (!name.is_empty() && escape(&name).as_bytes() == escaped).then(|| name.into_owned())
+    }
+}
+
+/// Everything else stays as it is, so that `etcdctl lock` takes the same name.
+fn escape(name: &str) -> String {
+    name.replace('%', "%25").replace('/', "%2F")
+}
+
+/// A ticket's value: its mode, the Unix time in milliseconds, and its holder.
+pub(crate) fn value(ticket: &Ticket) -> String {
+    let mode = match ticket.mode() {
+        Mode::Exclusive => "x".to_owned(),
+        Mode::Shared => "s".to_owned(),
+        Mode::Permit(count) => format!("p{count}"),
+    };
+    format!("{mode} {} {}", unix_time().as_millis(), ticket.holder().as_stored())
+}
+
+fn unix_time() -> Duration {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+}
+
+/// A key in a lock's directory. One that dlock did not write is an exclusive ticket.
+pub(crate) struct Entry {
+    pub(crate) key: Vec<u8>,
+    pub(crate) revision: i64,
+    pub(crate) lease: i64,
+    pub(crate) mode: Mode,
+    pub(crate) holder: Holder,
+    entered: Option<Duration>,
+}
+
+impl Entry {
+    /// Reads keys of one directory, first in the queue first.
+    pub(crate) fn queue(pairs: &[KeyValue]) -> Vec<Self> {
+        let mut queue: Vec<_> = pairs.iter().map(Self::read).collect();
+        queue.sort_by_key(|entry| entry.revision);
+        queue
+    }
+
+    pub(crate) fn age(&self) -> Option<Duration> {
+        Some(unix_time().saturating_sub(self.entered?))
+    }
+
+    fn read(pair: &KeyValue) -> Self {
+        let (mode, entered, holder) =
+            parse(pair.value()).unwrap_or((Mode::Exclusive, None, "another client"));
+        let (key, holder) = (pair.key().to_vec(), Holder::from_stored(holder));
+        Self { key, revision: pair.create_revision(), lease: pair.lease(), mode, holder, entered }
+    }
+}
+
+fn parse(value: &[u8]) -> Option<(Mode, Option<Duration>, &str)> {
+    let (mode, rest) = str::from_utf8(value).ok()?.split_once(' ')?;
+    let (millis, holder) = rest.split_once(' ')?;
+    let mode = match mode {
+        "x" => Mode::Exclusive,
+        "s" => Mode::Shared,
+        _ => Mode::Permit(mode.strip_prefix('p')?.parse().ok().filter(|count| *count > 0)?),
+    };
+    Some((mode, Some(Duration::from_millis(millis.parse().ok()?)), holder))
+}

@@ -1,0 +1,77 @@
+//! etcd leases, as the sessions that tickets share.
+
+use crate::errors::{Cause, malformed};
+use crate::link::Link;
+use dlock_core::backend::{SessionServer, TicketId};
+use dlock_core::{Error, Key, Result};
+use etcd_client::ResponseHeader;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) struct Leases(pub(crate) Arc<Link>);
+
+#[derive(Clone, Copy)]
+pub(crate) struct Granted {
+    pub(crate) id: i64,
+    length: Duration,
+}
+
+impl Granted {
+    /// How long a renewal may take. A member is left after half of this, before the next is due.
+    pub(crate) fn patience(&self) -> Duration {
+        self.length / 2
+    }
+}
+
+/// Rounds up to whole seconds, which is all that etcd grants.
+pub(crate) fn round(length: Duration) -> Duration {
+    Duration::from_secs(length.as_secs() + u64::from(length.subsec_nanos() > 0))
+}
+
+impl SessionServer for Leases {
+    type Session = Granted;
+
+    async fn open(&self, length: Duration) -> Result<(Granted, Duration)> {
+        let seconds = length.as_secs() as i64;
+        let reply = self
+            .0
+            .call(|to| async move { to.client.lease_client().grant(seconds, None).await })
+            .await?;
+        let length =
+            Duration::from_secs(u32::try_from(reply.ttl()).map_err(|_| malformed())?.into());
+        Ok((Granted { id: reply.id(), length }, length))
+    }
+
+    /// A renewal bypasses Raft, so a deposed leader may acknowledge it. It counts only if a quorum
+    /// read then finds the same term.
+    async fn keep_alive(&self, lease: &Granted) -> Result<bool> {
+        let term = |header: Option<&ResponseHeader>| header.map(ResponseHeader::raft_term);
+        let (id, layout) = (lease.id, &self.0.layout);
+        let renewal = self.0.call_within(lease.patience(), |to| async move {
+            let (mut keeper, mut replies) = match to.client.lease_client().keep_alive(id).await {
+                Err(error) if Cause::of(&error) == Cause::NoLease => return Ok(Some(false)),
+                stream => stream?,
+            };
+            // The client keeps the first reply, and so its term, to itself.
+            keeper.keep_alive().await?;
+            let Some(renewed) = replies.message().await? else { return Ok(None) };
+            let read = to.kv().get(layout.probe(), None).await?;
+            Ok((term(renewed.header()) == term(read.header())).then_some(renewed.ttl() > 0))
+        });
+        renewal.await?.ok_or_else(|| Error::unavailable("etcd changed its leader during a renewal"))
+    }
+
+    async fn evict(&self, _: &Granted, key: &Key, id: TicketId) -> Result<bool> {
+        let path = &self.0.layout.ticket(key.as_str(), id);
+        let reply = self.0.call(|to| async move { to.kv().delete(path.as_str(), None).await });
+        Ok(reply.await?.deleted() > 0)
+    }
+
+    async fn close(&self, lease: Granted) {
+        let revocation =
+            self.0.call(|to| async move { to.client.lease_client().revoke(lease.id).await });
+        if let Err(error) = revocation.await {
+            tracing::debug!(%error, "an etcd lease is left to expire");
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! Connections to one member at a time.
+//!
+//! The client's own balancer keeps picking members that are down, so each connection has a single
+//! address, and all of a backend's connections move on together.
+
+use crate::errors::{Cause, convert};
+use crate::layout::Layout;
+use dlock_core::backend::Host;
+use dlock_core::{Error, ErrorKind, Result};
+use etcd_client::{Client, ConnectOptions, KvClient};
+use futures_util::future::{BoxFuture, FutureExt, Shared};
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use parking_lot::Mutex;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+/// How long a member has to answer a new connection before the next is tried as well.
+const HEAD_START: Duration = Duration::from_millis(200);
+
+pub(crate) type Reply<T> = std::result::Result<T, etcd_client::Error>;
+
+pub(crate) struct Link {
+    pub(crate) layout: Layout,
+    pub(crate) timeout: Duration,
+    addresses: Vec<String>,
+    options: ConnectOptions,
+    route: watch::Sender<Route>,
+    control: Mutex<Option<Shared<BoxFuture<'static, Result<Arc<Connection>>>>>>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Route {
+    /// Connections from an earlier epoch are replaced.
+    epoch: u64,
+    member: usize,
+}
+
+pub(crate) struct Connection {
+    pub(crate) client: Client,
+    epoch: u64,
+}
+
+impl Connection {
+    pub(crate) fn kv(&self) -> KvClient {
+        self.client.kv_client().max_decoding_message_size(usize::MAX)
+    }
+}
+
+impl Link {
+    pub(crate) fn new(
+        addresses: Vec<String>,
+        options: ConnectOptions,
+        layout: Layout,
+        timeout: Duration,
+    ) -> Arc<Self> {
+        // Without this, a member that is cut off leaves its watches silent.
+        let options = options.with_require_leader(true);
+        let route = watch::Sender::default();
+        Arc::new(Self { layout, timeout, addresses, options, route, control: Mutex::default() })
+    }
+
+    /// Connects on the current runtime to the first member that serves a read.
+    pub(crate) async fn dial(&self) -> Result<Arc<Connection>> {
+        let Route { epoch, member: first } = *self.route.borrow();
+        let attempt = |turn: usize| async move {
+            if turn > 0 {
+                sleep(HEAD_START * turn as u32).await;
+            }
+            let member = (first + turn) % self.addresses.len();
+            let options = Some(self.options.clone());
+            let mut client = Client::connect([&self.addresses[member]], options).await?;
+            client.get(self.layout.probe(), None).await?;
+            Reply::Ok((member, client))
+        };
+        let mut attempts: FuturesUnordered<_> = (0..self.addresses.len()).map(attempt).collect();
+        let mut failure = Error::unavailable(format!("etcd gave no answer in {:?}", self.timeout));
+        let mut limit = pin!(sleep(self.timeout));
+        loop {
+            let outcome = tokio::select! {
+                outcome = attempts.next() => outcome,
+                () = &mut limit => None,
+            };
+            match outcome.map(|outcome| outcome.map_err(convert)) {
+                Some(Ok((member, client))) => {
+                    self.route.send_if_modified(|route| {
+                        route.member = if route.epoch == epoch { member } else { route.member };
+                        false
+                    });
+                    return Ok(Arc::new(Connection { client, epoch }));
+                }
+                Some(Err(error)) if error.kind() == ErrorKind::Unavailable => failure = error,
+                Some(Err(error)) => return Err(error.unsent()),
+                None => return Err(failure.unsent()),
+            }
+        }
+    }
+
+    /// The connection that the library's thread drives. Any runtime may use it.
+    pub(crate) async fn control(self: &Arc<Self>) -> Result<Arc<Connection>> {
+        let dialling = {
+            let mut control = self.control.lock();
+            control.take_if(|dialling| {
+                let outcome = dialling.peek();
+                outcome.is_some_and(|done| !done.as_ref().is_ok_and(|open| self.is_current(open)))
+            });
+            let dialling = control.get_or_insert_with(|| {
+                let link = self.clone();
+                let task = Host::library().spawn(async move { link.dial().await });
+                let failed = |_| Err(Error::unavailable("no connection could be opened"));
+                let dialling = task.map(move |done| done.unwrap_or_else(failed)).boxed().shared();
+                Host::library().spawn(dialling.clone());
+                dialling
+            });
+            dialling.clone()
+        };
+        dialling.await
+    }
+
+    /// Makes a request on the control connection.
+    pub(crate) async fn call<T, F>(
+        self: &Arc<Self>,
+        request: impl Fn(Arc<Connection>) -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Reply<T>>,
+    {
+        self.call_within(self.timeout, request).await
+    }
+
+    /// As `call`, for a request that is of no use after `limit`.
+    pub(crate) async fn call_within<T, F>(
+        self: &Arc<Self>,
+        limit: Duration,
+        request: impl Fn(Arc<Connection>) -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Reply<T>>,
+    {
+        let mut logged_in_again = false;
+        loop {
+            let connection = self.control().await?;
+            match self.observe(&connection, limit, request(connection.clone())).await {
+                Err(error) if Cause::of(&error) == Cause::Token && !logged_in_again => {
+                    logged_in_again = true;
+                }
+                reply => return reply.map_err(convert),
+            }
+        }
+    }
+
+    /// Awaits a reply. If it is slow or shows a fault, later requests get another connection.
+    pub(crate) async fn observe<T>(
+        &self,
+        connection: &Connection,
+        limit: Duration,
+        request: impl Future<Output = Reply<T>>,
+    ) -> Reply<T> {
+        let mut request = pin!(request);
+        let reply = match timeout(limit.min(self.timeout) / 2, &mut request).await {
+            Ok(reply) => reply,
+            Err(_) => {
+                self.give_up(connection, Cause::Member);
+                request.await
+            }
+        };
+        reply.inspect_err(|error| self.give_up(connection, Cause::of(error)))
+    }
+
+    /// Replaces the connection, and those of its epoch, if that can cure the failure.
+    pub(crate) fn give_up(&self, connection: &Connection, cause: Cause) {
+        self.route.send_if_modified(|route| {
+            let cures = matches!(cause, Cause::Member | Cause::Token);
+            let replace = cures && route.epoch == connection.epoch;
+            if replace {
+                route.epoch += 1;
+                route.member += usize::from(cause == Cause::Member);
+            }
+            replace
+        });
+    }
+
+    pub(crate) fn is_current(&self, connection: &Connection) -> bool {
+        self.route.borrow().epoch == connection.epoch
+    }
+
+    /// Resolves once the connection has been given up.
+    pub(crate) async fn replaced(&self, connection: &Connection) {
+        let _ = self.route.subscribe().wait_for(|route| route.epoch != connection.epoch).await;
+    }
+
+    pub(crate) fn disconnect(&self) {
+        self.control.lock().take();
+    }
+}

@@ -1,0 +1,159 @@
+//! Batches of ticket operations, each sent as one transaction.
+
+use crate::errors::{Cause, convert, malformed};
+use crate::layout::{self, Entry};
+use crate::leases::Leases;
+use crate::link::{Connection, Link, Reply};
+use dlock_core::backend::{Session, Ticket, Transport};
+use dlock_core::{Mode, Result};
+use etcd_client::{
+    Compare, CompareOp, GetOptions, PutOptions, SortOrder, SortTarget, Txn, TxnOp, TxnOpResponse,
+    TxnResponse,
+};
+use futures_util::future::join_all;
+use std::sync::Arc;
+
+/// etcd's default limit on the steps of a transaction. An operation has at most two.
+pub(crate) const STEPS: usize = 128;
+/// How many tickets are read beyond those that decide a turn, so that short queues come whole.
+const SPARE: i64 = 16;
+
+pub(crate) enum Op {
+    /// Puts the ticket, and reads the back of the queue.
+    Enter(Ticket, Arc<Session<Leases>>),
+    /// Puts the ticket if the queue is empty, and otherwise reads the queue.
+    Claim(Ticket, Arc<Session<Leases>>),
+    /// Reads the back of the queue as far as this ticket, which has this revision.
+    Read(Ticket, i64),
+    Remove(Ticket),
+}
+
+#[derive(Default)]
+pub(crate) struct Outcome {
+    /// The store's revision after the transaction.
+    pub(crate) revision: i64,
+    /// The claim or removal took effect.
+    pub(crate) done: bool,
+    pub(crate) queue: Vec<Entry>,
+    /// There are more tickets than were read.
+    pub(crate) partial: bool,
+}
+
+pub(crate) struct Transactions(pub(crate) Arc<Link>);
+
+impl Transport for Transactions {
+    type Op = Op;
+    type Reply = Outcome;
+    type Connection = Arc<Connection>;
+
+    async fn connect(&self) -> Result<Arc<Connection>> {
+        self.0.dial().await
+    }
+
+    async fn send(&self, to: &mut Arc<Connection>, ops: &[Op]) -> Result<Vec<Result<Outcome>>> {
+        let mut logged_in_again = false;
+        let refusal = loop {
+            if !self.0.is_current(to) {
+                *to = self.0.dial().await?;
+            }
+            match self.transact(to, ops).await {
+                Ok(reply) => return Ok(outcomes(ops, &reply)),
+                Err(error) => match Cause::of(&error) {
+                    Cause::Token if !logged_in_again => logged_in_again = true,
+                    Cause::Token | Cause::Member => return Err(convert(error)),
+                    _ => break error,
+                },
+            }
+        };
+        if let [op] = ops {
+            return Ok(vec![Err(refused(op, refusal))]);
+        }
+        // One operation's dead lease, say, fails the whole transaction.
+        let to = &**to;
+        let alone = ops.chunks(1).map(|op| async move {
+            let reply = self.transact(to, op).await.map_err(|error| refused(&op[0], error))?;
+            outcomes(op, &reply).remove(0)
+        });
+        Ok(join_all(alone.collect::<Vec<_>>()).await)
+    }
+
+    /// Tickets that one transaction puts share a revision, and so would have no order.
+    fn once_per_batch(op: &Op) -> Option<&str> {
+        match op {
+            Op::Enter(ticket, _) | Op::Claim(ticket, _) => Some(ticket.key().as_str()),
+            Op::Read(..) | Op::Remove(_) => None,
+        }
+    }
+}
+
+impl Transactions {
+    async fn transact(&self, to: &Connection, ops: &[Op]) -> Reply<TxnResponse> {
+        let layout = &self.0.layout;
+        let directory = |ticket: &Ticket| layout.directory(ticket.key().as_str());
+        let path = |ticket: &Ticket| layout.ticket(ticket.key().as_str(), ticket.id());
+        let put = |ticket: &Ticket, lease| {
+            TxnOp::put(
+                path(ticket),
+                layout::value(ticket),
+                Some(PutOptions::new().with_lease(lease)),
+            )
+        };
+        let read = |ticket: &Ticket, order, last| {
+            let limit = match ticket.mode() {
+                Mode::Shared => 0,
+                mode => mode.capacity() as i64 + SPARE,
+            };
+            let options = by_revision(order, limit).with_max_create_revision(last);
+            TxnOp::get(directory(ticket), Some(options))
+        };
+        let mut steps = Vec::with_capacity(ops.len() * 2);
+        for op in ops {
+            match op {
+                Op::Enter(ticket, lease) => {
+                    steps.extend([put(ticket, lease.id), read(ticket, SortOrder::Descend, 0)]);
+                }
+                Op::Claim(ticket, lease) => {
+                    let empty = Compare::create_revision(directory(ticket), CompareOp::Equal, 0);
+                    let claim =
+                        Txn::new().when([empty.with_prefix()]).and_then([put(ticket, lease.id)]);
+                    steps.push(TxnOp::txn(claim.or_else([read(ticket, SortOrder::Ascend, 0)])));
+                }
+                Op::Read(ticket, last) => steps.push(read(ticket, SortOrder::Descend, *last)),
+                Op::Remove(ticket) => steps.push(TxnOp::delete(path(ticket), None)),
+            }
+        }
+        self.0.observe(to, self.0.timeout, to.kv().txn(Txn::new().and_then(steps))).await
+    }
+}
+
+/// Reads a directory from one end of its queue. A limit of 0 is none.
+pub(crate) fn by_revision(order: SortOrder, limit: i64) -> GetOptions {
+    GetOptions::new().with_prefix().with_sort(SortTarget::Create, order).with_limit(limit)
+}
+
+fn refused(op: &Op, error: etcd_client::Error) -> dlock_core::Error {
+    if let (Op::Enter(_, lease) | Op::Claim(_, lease), Cause::NoLease) = (op, Cause::of(&error)) {
+        lease.end();
+    }
+    convert(error)
+}
+
+fn outcomes(ops: &[Op], reply: &TxnResponse) -> Vec<Result<Outcome>> {
+    let mut steps = reply.op_responses().into_iter();
+    let mut outcome = |op: &Op| {
+        let base = Outcome { revision: reply.header()?.revision(), ..Outcome::default() };
+        let step = match steps.nth(usize::from(matches!(op, Op::Enter(..))))? {
+            TxnOpResponse::Txn(claim) => claim.op_responses().pop()?,
+            step => step,
+        };
+        Some(match step {
+            TxnOpResponse::Get(read) => {
+                Outcome { queue: Entry::queue(read.kvs()), partial: read.more(), ..base }
+            }
+            TxnOpResponse::Delete(removal) => Outcome { done: removal.deleted() > 0, ..base },
+            TxnOpResponse::Put(_) => Outcome { done: true, ..base },
+            TxnOpResponse::Txn(_) => return None,
+        })
+    };
+    ops.iter().map(|op| outcome(op).ok_or_else(malformed)).collect()
+}

@@ -1,0 +1,55 @@
+//! etcd's peer: its own lock service.
+
+use super::{Client, Field, Peer, Result, Role, Section, async_trait, interfaces, key_name};
+use crate::servers::Etcd;
+use etcd_client::{LeaseClient, LockClient, LockOptions};
+use parking_lot::Mutex;
+
+/// Longer than any measurement, so the peer pays for no renewal.
+const LEASE_SECONDS: i64 = 600;
+
+pub(super) fn field() -> Field {
+    let server = Etcd::start_with(&["--unsafe-no-fsync=false"]);
+    let address = server.address().to_string();
+    let rival = Peer::new("lock service", Role::Rival, move || Service::connect(address.clone()));
+    Field {
+        connect: interfaces::to_url(server.url()),
+        rivals: vec![rival],
+        _server: Box::new(server),
+    }
+}
+
+/// Callers that share a lease would share the lock, so each takes one from a pool.
+struct Service {
+    locks: LockClient,
+    leases: LeaseClient,
+    idle: Mutex<Vec<i64>>,
+}
+
+impl Service {
+    async fn connect(address: String) -> Result<Self> {
+        let client = etcd_client::Client::connect([address], None).await?;
+        Ok(Self {
+            locks: client.lock_client(),
+            leases: client.lease_client(),
+            idle: Mutex::default(),
+        })
+    }
+}
+
+#[async_trait]
+impl Client for Service {
+    async fn cycle(&self, key: u64, section: &mut Section) -> Result<()> {
+        let idle = self.idle.lock().pop();
+        let lease = match idle {
+            Some(lease) => lease,
+            None => self.leases.clone().grant(LEASE_SECONDS, None).await?.id(),
+        };
+        let mut locks = self.locks.clone();
+        let lock = locks.lock(key_name(key), Some(LockOptions::new().with_lease(lease))).await?;
+        section.run();
+        locks.unlock(lock.key()).await?;
+        self.idle.lock().push(lease);
+        Ok(())
+    }
+}

@@ -1,0 +1,135 @@
+//! One `etcd` member, alone or in a cluster.
+
+use super::{Certificates, Port, Process};
+use std::net::SocketAddr;
+use std::ops::Deref;
+use std::process::Command;
+
+/// An `etcd` member that does not wait for a busy disk unless told to. It derefs to its
+/// [`Process`], which can `kill`, `freeze` and `thaw` it.
+pub struct Etcd {
+    process: Process,
+    port: Port,
+    peer_port: Port,
+    command: Vec<String>,
+    /// What `etcdctl` needs to reach it.
+    access: Vec<String>,
+}
+
+impl Etcd {
+    /// Starts a cluster of one.
+    pub fn start() -> Self {
+        Self::start_with(&[])
+    }
+
+    /// Starts a cluster of one with more arguments.
+    pub fn start_with(arguments: &[&str]) -> Self {
+        let etcd = Self::prepare("http", arguments);
+        etcd.restart();
+        etcd
+    }
+
+    /// Starts a cluster of one that serves TLS and requires a client certificate.
+    pub fn start_tls(files: &Certificates) -> Self {
+        let flag = |flag, file| format!("--{flag}={}", files.path(file).display());
+        let mut etcd = Self::prepare("https", &["--client-cert-auth"]);
+        etcd.command.extend([
+            flag("trusted-ca-file", "ca.pem"),
+            flag("cert-file", "server.pem"),
+            flag("key-file", "server.key"),
+        ]);
+        etcd.access.extend([
+            flag("cacert", "ca.pem"),
+            flag("cert", "client.pem"),
+            flag("key", "client.key"),
+        ]);
+        etcd.restart();
+        etcd
+    }
+
+    /// Starts three members.
+    pub fn cluster() -> [Self; 3] {
+        let mut members = [(); 3].map(|()| Self::prepare("http", &[]));
+        let peer = |member: &Self| format!("{}=http://{}", member.port, member.peer_port.address());
+        let all = format!("--initial-cluster={}", members.each_ref().map(peer).join(","));
+        members.iter_mut().for_each(|member| member.command.push(all.clone()));
+        std::thread::scope(|scope| {
+            members.iter().for_each(|member| drop(scope.spawn(|| member.restart())));
+        });
+        members
+    }
+
+    /// Kills the member if it runs, and starts it again on the same ports and data.
+    pub fn restart(&self) {
+        self.process.start(&self.command, || {
+            let listens = std::net::TcpStream::connect(self.address()).is_ok();
+            let mut health = self.etcdctl(&["endpoint", "health"]);
+            listens && health.output().expect("etcdctl should be installed").status.success()
+        });
+    }
+
+    /// Turns authentication on, with the user `root`.
+    pub fn require_login(&mut self, password: &str) {
+        self.run(&["user", "add", &format!("root:{password}")]);
+        self.run(&["user", "grant-role", "root", "root"]);
+        self.run(&["auth", "enable"]);
+        self.access.push(format!("--user=root:{password}"));
+    }
+
+    /// An `etcdctl` command for this member.
+    pub fn etcdctl(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new("etcdctl");
+        command.args(&self.access).args(arguments);
+        command
+    }
+
+    /// Runs `etcdctl`, which must succeed, and gives its output.
+    pub fn run(&self, arguments: &[&str]) -> String {
+        let output = self.etcdctl(arguments).output().expect("etcdctl should be installed");
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8_lossy(&output.stdout).into_owned()
+    }
+
+    /// Whether this member leads its cluster.
+    pub fn is_leader(&self) -> bool {
+        self.run(&["endpoint", "status"]).split(", ").nth(4) == Some("true")
+    }
+
+    /// The address for clients.
+    pub fn address(&self) -> SocketAddr {
+        self.port.address()
+    }
+
+    /// `etcd://127.0.0.1:port`.
+    pub fn url(&self) -> String {
+        format!("etcd://{}", self.address())
+    }
+
+    fn prepare(scheme: &str, arguments: &[&str]) -> Self {
+        let (port, peer_port) = (Port::reserve(), Port::reserve());
+        let url = format!("{scheme}://{}", port.address());
+        let peer_url = format!("http://{}", peer_port.address());
+        let mut command = vec![
+            "etcd".to_owned(),
+            format!("--name={port}"),
+            format!("--listen-client-urls={url}"),
+            format!("--advertise-client-urls={url}"),
+            format!("--listen-peer-urls={peer_url}"),
+            format!("--initial-advertise-peer-urls={peer_url}"),
+            format!("--initial-cluster={port}={peer_url}"),
+            "--bcrypt-cost=4".to_owned(),
+            "--unsafe-no-fsync".to_owned(),
+        ];
+        command.extend(arguments.iter().map(ToString::to_string));
+        let access = vec![format!("--endpoints={url}")];
+        Self { process: Process::prepare("etcd"), port, peer_port, command, access }
+    }
+}
+
+impl Deref for Etcd {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        &self.process
+    }
+}

@@ -1,0 +1,8 @@
+//! The etcd backend, on real servers.
+
+mod cluster;
+mod conformance;
+mod connect;
+mod layout;
+mod recovery;
+mod support;

@@ -1,0 +1,52 @@
+//! What the tests share.
+
+use dlock::{Guard, Locker};
+use dlock_lab::servers::Etcd;
+use etcd_client::{Client, GetOptions};
+use std::time::Duration;
+use tokio::task::JoinHandle;
+
+/// The bound on anything that must happen, on a loaded machine.
+const PATIENCE: Duration = Duration::from_secs(20);
+/// Shorter than the default lease's renewal and safety check, so only a push can meet it.
+pub const PROMPT: Duration = Duration::from_secs(4);
+
+pub async fn connect(url: impl AsRef<str>) -> Locker {
+    dlock::connect(url).await.unwrap()
+}
+
+pub async fn raw(etcd: &Etcd) -> Client {
+    Client::connect([etcd.address().to_string()], None).await.unwrap()
+}
+
+pub async fn key_count(etcd: &Etcd) -> i64 {
+    let all = GetOptions::new().with_all_keys().with_count_only();
+    raw(etcd).await.get("", Some(all)).await.unwrap().count()
+}
+
+pub async fn eventually(what: &str, condition: impl AsyncFn() -> bool) {
+    let poll = async {
+        while !condition().await {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    tokio::time::timeout(PATIENCE, poll).await.unwrap_or_else(|_| panic!("no sign of {what}"));
+}
+
+pub async fn promptly<T>(future: impl Future<Output = T>) -> T {
+    tokio::time::timeout(PROMPT, future).await.expect("prompt news")
+}
+
+pub async fn until_waiting(locks: &Locker, key: &str, waiters: usize) {
+    let queued = async || locks.inspect(key).await.unwrap().waiters.len() == waiters;
+    eventually("the waiter", queued).await;
+}
+
+/// Starts to wait, and returns once the server has the ticket.
+pub async fn queue(locks: &Locker, key: &str) -> JoinHandle<Guard> {
+    let before = locks.inspect(key).await.unwrap().waiters.len();
+    let request = locks.lock(key).wait(PATIENCE * 2);
+    let waiter = tokio::spawn(async { request.await.unwrap() });
+    until_waiting(locks, key, before + 1).await;
+    waiter
+}
