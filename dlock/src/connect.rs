@@ -60,7 +60,9 @@ macro_rules! backends {
 }
 
 backends! {
+    "etcd": "etcd" => dlock_etcd::EtcdBackend,
     "redis": "redis" => dlock_redis::RedisBackend,
+    "zk": "zk" => dlock_zk::ZkBackend,
 }
 
 /// A name after `local://` would suggest that two connections to it share their locks.

@@ -26,3 +26,11 @@ mod inspecting_page {}
 
 #[doc = include_str!("../../docs/testing.md")]
 mod testing_page {}
+
+#[cfg(feature = "etcd")]
+#[doc = include_str!("../../docs/etcd.md")]
+mod etcd_page {}
+
+#[cfg(feature = "zk")]
+#[doc = include_str!("../../docs/zookeeper.md")]
+mod zookeeper_page {}

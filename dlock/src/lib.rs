@@ -24,7 +24,10 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
+//! | `etcd` | `etcd://` URLs; building it needs `protoc` |
 //! | `redis` | `redis://` URLs |
+//! | `tls` | TLS for the backends that are on, through rustls |
+//! | `zk` | `zk://` URLs, for ZooKeeper |
 
 mod connect;
 #[cfg(doctest)]
@@ -34,10 +37,14 @@ mod support;
 
 pub use connect::{connect, connect_blocking, connect_with, local};
 pub use dlock_core::*;
+#[cfg(feature = "etcd")]
+pub use dlock_etcd::{EtcdBackend, etcd_client};
 pub use dlock_local::{LocalBackend, testing};
 pub use dlock_macros::{KeyPart, lock};
 #[cfg(feature = "redis")]
 pub use dlock_redis::RedisBackend;
+#[cfg(feature = "zk")]
+pub use dlock_zk::{ZkBackend, zookeeper_client};
 pub use installed::{install, installed, installed_blocking};
 
 /// What the macros' output calls. Not part of the API.

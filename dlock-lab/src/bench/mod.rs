@@ -2,12 +2,14 @@
 //!
 //! A backend adds one file, which starts its server and lists its peers, and one `Backend` variant.
 
+mod etcd;
 mod features;
 mod interfaces;
 mod local;
 mod redis;
 mod report;
 mod workload;
+mod zookeeper;
 
 use clap::ValueEnum;
 use dlock::backend::async_trait;
@@ -48,8 +50,10 @@ fn round_length(text: &str) -> Result<Duration> {
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum Backend {
+    Etcd,
     Local,
     Redis,
+    Zk,
 }
 
 /// One client of a lock, with connections of its own.
@@ -117,8 +121,10 @@ pub fn run(args: Args) -> Result<()> {
     }
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let field = match args.backend {
+        Backend::Etcd => etcd::field(),
         Backend::Local => local::field(),
         Backend::Redis => redis::field(),
+        Backend::Zk => zookeeper::field(),
     };
     let workloads =
         if args.workload.is_empty() { Workload::value_variants() } else { &args.workload };

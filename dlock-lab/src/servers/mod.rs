@@ -1,11 +1,15 @@
 //! Real servers for tests and benchmarks, each on loopback ports and in a directory of its own.
 
 mod certificates;
+mod etcd;
 mod port;
 mod process;
 mod redis;
+mod zookeeper;
 
 pub use self::redis::Redis;
 pub use certificates::Certificates;
+pub use etcd::Etcd;
 pub use port::Port;
 pub use process::Process;
+pub use zookeeper::ZooKeeper;

@@ -1,0 +1,121 @@
+//! ZooKeeper servers, alone or as an ensemble.
+
+use super::{Port, Process};
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::ops::Deref;
+use std::time::{Duration, Instant};
+
+/// A short tick, a wide range of session lengths, and no waiting for the disk.
+const QUICK: &str = "tickTime=200\nmaxSessionTimeout=120000\nforceSync=no\npreAllocSize=4096\n";
+const COMMON: &str = "dataDir=data\nclientPortAddress=127.0.0.1\nadmin.enableServer=false\n\
+    maxClientCnxns=0\n4lw.commands.whitelist=srvr\ninitLimit=50\nsyncLimit=8\n";
+
+/// One ZooKeeper server. It derefs to its [`Process`], which can `kill`, `freeze` and `thaw` it.
+pub struct ZooKeeper {
+    process: Process,
+    port: Port,
+    _peer_ports: Vec<Port>,
+    jit: &'static str,
+}
+
+impl ZooKeeper {
+    /// Debian's server and client, and a logger.
+    pub const CLASS_PATH: &str = "/usr/share/java/zookeeper.jar:/usr/share/java/slf4j-simple.jar";
+
+    /// Starts a lone server for tests.
+    pub fn start() -> Self {
+        Self::start_with("")
+    }
+
+    /// Starts a lone server for tests, with more lines of configuration.
+    pub fn start_with(settings: &str) -> Self {
+        let server = Self::prepare(&format!("{QUICK}{settings}"));
+        server.restart();
+        server
+    }
+
+    /// Starts a lone server with ZooKeeper's usual tick, durable writes and a full compiler.
+    pub fn start_for_benchmark() -> Self {
+        let server = Self { jit: "-XX:+TieredCompilation", ..Self::prepare("tickTime=2000\n") };
+        server.restart();
+        server
+    }
+
+    /// Starts three members, and waits until they have a leader.
+    pub fn ensemble() -> [Self; 3] {
+        let ports = [(); 3].map(|()| vec![Port::reserve(), Port::reserve()]);
+        let line = |(id, ports): (usize, &Vec<Port>)| {
+            format!("server.{id}={}:{}\n", ports[0].address(), ports[1])
+        };
+        let settings = format!("{QUICK}{}", (1..).zip(&ports).map(line).collect::<String>());
+        let members = ports.map(|_peer_ports| Self { _peer_ports, ..Self::prepare(&settings) });
+        for (id, member) in (1..).zip(&members) {
+            std::fs::write(member.directory().join("data/myid"), format!("{id}")).expect("a file");
+            member.launch(|| true);
+        }
+        let started = Instant::now();
+        while members.iter().any(|member| member.role().is_none()) {
+            assert!(started.elapsed() < Duration::from_secs(60), "the ensemble has no leader");
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        members
+    }
+
+    /// Kills the server if it runs, and starts it again with the same port and data.
+    pub fn restart(&self) {
+        self.launch(|| self.role().is_some());
+    }
+
+    /// The address for clients.
+    pub fn address(&self) -> SocketAddr {
+        self.port.address()
+    }
+
+    /// `zk://127.0.0.1:port`.
+    pub fn url(&self) -> String {
+        format!("zk://{}", self.address())
+    }
+
+    /// `standalone`, `leader` or `follower`, if the server is serving.
+    pub fn role(&self) -> Option<String> {
+        let (mut stream, mut reply) = (TcpStream::connect(self.address()).ok()?, String::new());
+        stream.set_read_timeout(Some(Duration::from_secs(1))).ok()?;
+        stream.write_all(b"srvr").ok()?;
+        stream.read_to_string(&mut reply).ok()?;
+        reply.lines().find_map(|line| line.strip_prefix("Mode: ")).map(str::to_owned)
+    }
+
+    fn prepare(settings: &str) -> Self {
+        let (process, port) = (Process::prepare("zookeeper"), Port::reserve());
+        let settings = format!("{COMMON}clientPort={port}\n{settings}");
+        std::fs::write(process.directory().join("zoo.cfg"), settings).expect("a file");
+        std::fs::create_dir(process.directory().join("data")).expect("a directory");
+        Self { process, port, _peer_ports: Vec::new(), jit: "-XX:TieredStopAtLevel=1" }
+    }
+
+    fn launch(&self, is_ready: impl FnMut() -> bool) {
+        let command = [
+            "java",
+            "-XX:+UseSerialGC",
+            "-XX:-UsePerfData",
+            self.jit,
+            "-Xmx1g",
+            "-Dzookeeper.jmx.log4j.disable=true",
+            "-Dorg.slf4j.simpleLogger.defaultLogLevel=error",
+            "-cp",
+            Self::CLASS_PATH,
+            "org.apache.zookeeper.server.quorum.QuorumPeerMain",
+            "zoo.cfg",
+        ];
+        self.process.start(&command, is_ready);
+    }
+}
+
+impl Deref for ZooKeeper {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        &self.process
+    }
+}

@@ -1,0 +1,8 @@
+//! The ZooKeeper backend, on real servers.
+
+mod conformance;
+mod curator;
+mod ensemble;
+mod layout;
+mod security;
+mod support;

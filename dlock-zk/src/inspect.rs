@@ -1,0 +1,75 @@
+//! Describing locks, and ending a hold from outside.
+
+use crate::errors::{ZkResult, found};
+use crate::layout::{parse_data, unescape};
+use crate::link::Link;
+use dlock_core::backend::granted;
+use dlock_core::{Key, LockInfo, Page, TicketInfo, Token};
+use futures_util::future::try_join_all;
+use std::time::Duration;
+
+const PAGE: usize = 1000;
+
+impl Link {
+    pub(crate) async fn inspect(&self, key: &Key) -> ZkResult<LockInfo> {
+        let now = self.heartbeat().await?;
+        self.describe(key.as_str().to_owned(), self.layout.directory(key), now).await
+    }
+
+    /// ZooKeeper gives children only all at once, so each page reads every name.
+    pub(crate) async fn list(&self, prefix: &str, cursor: Option<&str>) -> ZkResult<Page> {
+        let now = self.heartbeat().await?;
+        let children = self.children(&self.layout.root).await?.into_iter();
+        let later = children.filter(|child| cursor.is_none_or(|cursor| child.as_str() > cursor));
+        let mut keys: Vec<_> = later
+            .filter_map(|child| Some((unescape(&child)?, child)))
+            .filter(|(key, _)| key.starts_with(prefix))
+            .collect();
+        let mut next = None;
+        if keys.len() > PAGE {
+            let (_, (_, last), _) = keys.select_nth_unstable_by(PAGE - 1, |a, b| a.1.cmp(&b.1));
+            next = Some(last.clone());
+            keys.truncate(PAGE);
+        }
+        let describe =
+            |(key, child)| self.describe(key, format!("{}/{child}", self.layout.root), now);
+        let mut locks = try_join_all(Vec::from_iter(keys.into_iter().map(describe))).await?;
+        locks.retain(|lock| !lock.holders.is_empty());
+        Ok(Page { locks, next })
+    }
+
+    pub(crate) async fn force_release(&self, key: &Key, order: u64) -> ZkResult<bool> {
+        let (now, directory) = (self.heartbeat().await?, self.layout.directory(key));
+        let tickets = self.tickets(&directory, now).await?;
+        let has_order = |ticket: &TicketInfo| ticket.token.map(Token::order) == Some(order);
+        match tickets.iter().find(|(_, ticket)| has_order(ticket)) {
+            Some((name, _)) => self.delete(&directory, name).await,
+            None => Ok(false),
+        }
+    }
+
+    async fn describe(&self, key: String, directory: String, now: i64) -> ZkResult<LockInfo> {
+        let tickets = self.tickets(&directory, now).await?.into_iter().map(|(_, ticket)| ticket);
+        let (holders, waiters) = tickets.partition(|ticket| ticket.token.is_some());
+        Ok(LockInfo { key, holders, waiters })
+    }
+
+    /// A queue's tickets and their nodes' names. Only those that are granted have tokens.
+    async fn tickets(&self, directory: &str, now: i64) -> ZkResult<Vec<(String, TicketInfo)>> {
+        let queue = self.queue(directory).await?;
+        let paths = Vec::from_iter(queue.iter().map(|node| format!("{directory}/{}", node.name)));
+        let contents = self.read(&Vec::from_iter(paths.iter().map(String::as_str))).await?;
+        let mut tickets = Vec::new();
+        for (node, content) in queue.into_iter().zip(contents) {
+            let Some((data, stat)) = found(content)? else { continue };
+            let (holder, lease_left) = parse_data(&data);
+            let age = Duration::from_millis(now.saturating_sub(stat.ctime).max(0) as u64);
+            let token = Token::from_order(stat.czxid as u64);
+            let ticket = TicketInfo { holder, mode: node.mode, token, age: Some(age), lease_left };
+            tickets.push((node.name, ticket));
+        }
+        let holders = granted(tickets.iter().map(|(_, ticket)| ticket.mode));
+        tickets[holders..].iter_mut().for_each(|(_, ticket)| ticket.token = None);
+        Ok(tickets)
+    }
+}

@@ -1,0 +1,124 @@
+//! The names and contents of nodes. This is a stored format.
+
+use dlock_core::backend::{Endpoint, Ticket, TicketId};
+use dlock_core::{Error, Holder, Key, Mode, Result};
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
+use std::time::Duration;
+use zookeeper_client::{Acls, CreateMode, CreateOptions};
+
+const ESCAPED: &AsciiSet = &CONTROLS.add(b'/').add(b'%');
+const CHROOT_BYTES: usize = 256;
+
+// What Curator puts before a sequence number.
+const MUTEX: &str = "lock-";
+const READ: &str = "__READ__";
+const WRITE: &str = "__WRIT__";
+
+pub(crate) struct Layout {
+    /// The parent of every key's directory.
+    pub(crate) root: String,
+    /// The parent of the marks, and the node that heartbeats write. No key's name escapes to it.
+    pub(crate) marks: String,
+    read_write: bool,
+    acls: Acls<'static>,
+}
+
+impl Layout {
+    pub(crate) fn take_from(endpoint: &mut Endpoint) -> Result<Self> {
+        let read_write = match endpoint.take("curator")?.as_deref() {
+            None | Some("mutex") => false,
+            Some("read-write") => true,
+            Some(_) => return Err(Error::config("`curator` must be `mutex` or `read-write`")),
+        };
+        let acls = match (endpoint.take("acl")?.as_deref(), &endpoint.user) {
+            (Some("creator"), _) | (None, Some(_)) => Acls::creator_all(),
+            (Some("open"), _) | (None, None) => Acls::anyone_all(),
+            (Some(_), _) => return Err(Error::config("`acl` must be `creator` or `open`")),
+        };
+        if endpoint.path.len() > CHROOT_BYTES {
+            return Err(Error::config(format!("the chroot is over {CHROOT_BYTES} bytes long")));
+        }
+        let parts = [endpoint.path.trim_end_matches('/'), &endpoint.namespace];
+        let root: String =
+            parts.iter().filter(|part| !part.is_empty()).flat_map(|part| ["/", part]).collect();
+        if matches!(root.split('/').nth(1), None | Some("zookeeper")) {
+            return Err(Error::config(
+                "locks cannot be kept in `/` or `/zookeeper`; give another namespace or a chroot",
+            ));
+        }
+        Ok(Self { marks: format!("{root}/%marks"), root, read_write, acls })
+    }
+
+    pub(crate) fn options(&self, mode: CreateMode) -> CreateOptions<'static> {
+        mode.with_acls(self.acls)
+    }
+
+    /// The parent of a key's tickets.
+    pub(crate) fn directory(&self, key: &Key) -> String {
+        format!("{}/{}", self.root, escape(key.as_str()))
+    }
+
+    /// The parent of a key's marks.
+    pub(crate) fn mark_directory(&self, key: &Key) -> String {
+        format!("{}/{}", self.marks, escape(key.as_str()))
+    }
+
+    /// A ticket's path, but for the sequence number that the server appends.
+    pub(crate) fn stem(&self, directory: &str, ticket: &Ticket) -> String {
+        let exclusive = if self.read_write { WRITE } else { MUTEX };
+        let (mode, kind) = match ticket.mode() {
+            Mode::Exclusive => (String::new(), exclusive),
+            Mode::Shared if self.read_write => (String::new(), READ),
+            Mode::Shared => ("shared-".to_owned(), MUTEX),
+            Mode::Permit(count) => (format!("permit{count}-"), exclusive),
+        };
+        format!("{directory}/{}{mode}{kind}", prefix(ticket.id()))
+    }
+}
+
+/// How the name of a ticket's node starts.
+pub(crate) fn prefix(id: TicketId) -> String {
+    format!("_c_{}-", id.uuid().hyphenated())
+}
+
+fn escape(name: &str) -> String {
+    match name {
+        "." | ".." => "%2E".repeat(name.len()),
+        _ => utf8_percent_encode(name, ESCAPED).to_string(),
+    }
+}
+
+/// The key that a child of the root stands for, if any.
+pub(crate) fn unescape(child: &str) -> Option<String> {
+    let name = percent_decode_str(child).decode_utf8().ok()?;
+    (escape(&name) == child).then(|| name.into_owned())
+}
+
+/// A node's mode, and its sequence number unless the counter had run out. Any node that is not
+/// understood is exclusive.
+pub(crate) fn parse_name(name: &str) -> (Mode, Option<i32>) {
+    let split = |kind| name.rsplit_once(kind).map(|(head, number)| (head, kind, number));
+    let Some((head, kind, number)) = [MUTEX, READ, WRITE].into_iter().find_map(split) else {
+        return (Mode::Exclusive, None);
+    };
+    let word = head.rsplit('-').nth(1).unwrap_or_default();
+    let mode = match word.strip_prefix("permit").and_then(|count| count.parse().ok()) {
+        Some(count @ 1..) => Mode::Permit(count),
+        _ if kind == READ || word == "shared" => Mode::Shared,
+        _ => Mode::Exclusive,
+    };
+    (mode, number.parse().ok().filter(|number| (0..i32::MAX).contains(number)))
+}
+
+pub(crate) fn ticket_data(lease: Duration, holder: &Holder) -> String {
+    format!("{} {}", lease.as_millis(), holder.as_stored())
+}
+
+/// A ticket's holder, and its lease if it is a dlock client.
+pub(crate) fn parse_data(data: &[u8]) -> (Holder, Option<Duration>) {
+    let own = str::from_utf8(data).ok().and_then(|text| {
+        let (lease, holder) = text.split_once(' ')?;
+        Some((Holder::from_stored(holder), Some(Duration::from_millis(lease.parse().ok()?))))
+    });
+    own.unwrap_or_else(|| (Holder::from_stored("another client"), None))
+}

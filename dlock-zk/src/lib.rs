@@ -1,0 +1,26 @@
+//! The ZooKeeper backend of dlock, for servers of version 3.6 or later.
+//!
+//! Most programs reach it through `dlock::connect("zk://…")`. To use it directly:
+//!
+//! ```no_run
+//! # async fn connect() -> dlock_core::Result<dlock_core::Locker> {
+//! let mut builder = dlock_core::Locker::builder();
+//! let endpoint = builder.endpoint("zk://127.0.0.1:2181")?;
+//! builder.build(dlock_zk::ZkBackend::connect(endpoint).await?)
+//! # }
+//! ```
+
+mod backend;
+mod errors;
+mod inspect;
+mod layout;
+mod link;
+mod marks;
+mod queue;
+mod server;
+mod tls;
+mod writer;
+
+pub use backend::ZkBackend;
+/// The client library, for [`ZkBackend::with_connector`].
+pub use zookeeper_client;

@@ -1,0 +1,67 @@
+//! One session's client, and the requests that several jobs share.
+
+use crate::errors::{ZkResult, found};
+use crate::layout::Layout;
+use futures_util::future::try_join_all;
+use std::sync::Arc;
+use zookeeper_client::{Client, CreateMode, Error as ZkError, MultiReadResult, Stat};
+
+/// The most tickets in one request, which keeps the longest names within the 1 MB of a packet.
+pub(crate) const BATCH: usize = 128;
+
+/// The session stays open while a `Link` to it lives.
+#[derive(Clone)]
+pub(crate) struct Link {
+    pub(crate) client: Client,
+    pub(crate) layout: Arc<Layout>,
+}
+
+impl Link {
+    /// Makes a write, which only a quorum can answer, and gives the server's time in milliseconds.
+    /// Later reads see everything before it.
+    pub(crate) async fn heartbeat(&self) -> ZkResult<i64> {
+        let write = || self.client.set_data(&self.layout.marks, &[], None);
+        if let Some(stat) = found(write().await)? {
+            return Ok(stat.mtime);
+        }
+        self.make_root().await?;
+        Ok(write().await?.mtime)
+    }
+
+    pub(crate) async fn make_root(&self) -> ZkResult<()> {
+        self.client.mkdir(&self.layout.marks, &self.layout.options(CreateMode::Persistent)).await
+    }
+
+    pub(crate) async fn children(&self, path: &str) -> ZkResult<Vec<String>> {
+        Ok(found(self.client.list_children(path).await)?.unwrap_or_default())
+    }
+
+    /// Reads each node, in few requests.
+    pub(crate) async fn read(&self, paths: &[&str]) -> ZkResult<Vec<ZkResult<(Vec<u8>, Stat)>>> {
+        let mut requests = Vec::new();
+        for paths in paths.chunks(BATCH) {
+            let mut reader = self.client.new_multi_reader();
+            paths.iter().try_for_each(|path| reader.add_get_data(path))?;
+            requests.push(reader.commit());
+        }
+        let node = |reply| match reply {
+            MultiReadResult::Data { data, stat } => Ok((data, stat)),
+            MultiReadResult::Error { err } => Err(err),
+            _ => Err(ZkError::RuntimeInconsistent),
+        };
+        let nodes: Vec<_> = try_join_all(requests).await?.into_iter().flatten().map(node).collect();
+        if nodes.len() == paths.len() { Ok(nodes) } else { Err(ZkError::RuntimeInconsistent) }
+    }
+
+    /// Deletes a node, then its directory if that is empty. Says whether the node was there.
+    pub(crate) async fn delete(&self, directory: &str, name: &str) -> ZkResult<bool> {
+        let deleted = found(self.client.delete(&format!("{directory}/{name}"), None).await)?;
+        self.prune(directory).await;
+        Ok(deleted.is_some())
+    }
+
+    /// Deletes a directory if it is empty. It is a container, which the server deletes otherwise.
+    pub(crate) async fn prune(&self, directory: &str) {
+        let _ = self.client.delete(directory, None).await;
+    }
+}

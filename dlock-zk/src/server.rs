@@ -1,0 +1,116 @@
+//! Opening, extending and closing sessions.
+
+use crate::errors::convert;
+use crate::layout::Layout;
+use crate::link::{BATCH, Link};
+use crate::tls;
+use crate::writer::{Op, Reply, Writer};
+use dlock_core::backend::{Batcher, Endpoint, Host, Limits, Notices, SessionServer, TicketId};
+use dlock_core::{Error, Key, Result};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+use zookeeper_client::{Client, Connector, SessionState, StateWatcher};
+
+const DEFAULT_PORT: u16 = 2181;
+/// Holds the list of an ensemble's members, and nothing on a lone server.
+const CONFIG_NODE: &str = "/zookeeper/config";
+
+pub(crate) type Writes = Arc<Batcher<Writer>>;
+
+pub(crate) struct Server {
+    connector: Connector,
+    hosts: String,
+    secure: bool,
+    timeout: Duration,
+    pub(crate) layout: Arc<Layout>,
+    pub(crate) notices: Arc<OnceLock<Notices>>,
+}
+
+impl Server {
+    pub(crate) fn new(endpoint: &mut Endpoint, own: Option<Connector>) -> Result<Self> {
+        let (layout, tls) = (Arc::new(Layout::take_from(endpoint)?), endpoint.take_tls()?);
+        endpoint.finish()?;
+        if endpoint.hosts.is_empty() {
+            return Err(Error::config("the URL names no host"));
+        }
+        let (secure, users_own) = (tls.is_some(), own.is_some());
+        let mut connector = own.unwrap_or_else(Client::connector).with_readonly(false);
+        if let Some(tls) = tls {
+            connector = tls::configure(connector, tls, users_own)?;
+        }
+        match (&endpoint.user, &endpoint.password) {
+            (Some(user), Some(password)) => {
+                connector = connector.with_auth("digest", format!("{user}:{password}").as_bytes());
+            }
+            (None, None) => {}
+            _ => return Err(Error::config("a ZooKeeper login needs a user and a password")),
+        }
+        let (hosts, timeout) = (endpoint.addresses(DEFAULT_PORT).join(","), endpoint.timeout);
+        Ok(Self { connector, hosts, secure, timeout, layout, notices: Arc::default() })
+    }
+}
+
+impl SessionServer for Server {
+    type Session = Writes;
+
+    async fn open(&self, length: Duration) -> Result<(Writes, Duration)> {
+        // A silent member is left in time to try another within the request, and within the lease.
+        let patience = (self.timeout * 2 / 5).max(Duration::from_secs(1)).min(length * 2 / 5);
+        let connector = self.connector.clone().with_session_timeout(length);
+        let connector = connector.with_connection_timeout(patience);
+        let client = tls::connect(connector, &self.hosts, self.secure).await.map_err(convert)?;
+        let link = Link { client, layout: self.layout.clone() };
+        let (_, config) =
+            tokio::try_join!(link.heartbeat(), link.read(&[CONFIG_NODE])).map_err(convert)?;
+        // A follower tells the leader of a client's activity only twice a tick, so the leader may
+        // count the session from before a write that it acknowledged.
+        let alone = matches!(&config[..], [Ok((members, _))] if members.is_empty());
+        let granted = link.client.session_timeout();
+        let lease = if alone { granted } else { granted * 3 / 4 };
+        Host::library().spawn(report(link.client.state_watcher(), self.notices.clone()));
+        let limits = Limits { batch: BATCH, in_flight: 1, timeout: self.timeout };
+        Ok((Arc::new(Batcher::new(Writer::new(link, lease), limits)), lease))
+    }
+
+    async fn keep_alive(&self, session: &Writes) -> Result<bool> {
+        let writer = session.transport();
+        match async { writer.link()?.heartbeat().await.map_err(convert) }.await {
+            Err(_) if writer.is_over() => Ok(false),
+            reply => reply.map(|_| true),
+        }
+    }
+
+    async fn evict(&self, session: &Writes, key: &Key, id: TicketId) -> Result<bool> {
+        match submit(session, Op::Evict(key.clone(), id)).await {
+            Err(_) if session.transport().is_over() => Ok(false),
+            reply => Ok(matches!(reply?, Reply::Found(true))),
+        }
+    }
+
+    async fn close(&self, session: Writes) {
+        session.disconnect();
+        // The client closes its session when its last clone is dropped.
+        let states = session.transport().unlink().map(|link| link.client.state_watcher());
+        let Some(mut states) = states else { return };
+        while states.state() == SessionState::SyncConnected {
+            states.changed().await;
+        }
+    }
+}
+
+/// Sends from the library's thread, where the session's connection is.
+pub(crate) async fn submit(session: &Writes, op: Op) -> Result<Reply> {
+    session.submit_on(Host::library().runtime(), op).await
+}
+
+/// Has every ticket checked when a session comes back or ends.
+async fn report(mut states: StateWatcher, notices: Arc<OnceLock<Notices>>) {
+    while !states.peek_state().is_terminated() {
+        let state = states.changed().await;
+        if !matches!(state, SessionState::Disconnected | SessionState::Closed)
+            && let Some(notices) = notices.get()
+        {
+            notices.check_all();
+        }
+    }
+}
