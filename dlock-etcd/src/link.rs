@@ -13,6 +13,7 @@ use futures_util::stream::{FuturesUnordered, StreamExt};
 use parking_lot::Mutex;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -41,6 +42,7 @@ struct Route {
 pub(crate) struct Connection {
     pub(crate) client: Client,
     epoch: u64,
+    replies: AtomicU64,
 }
 
 impl Connection {
@@ -89,7 +91,7 @@ impl Link {
                         route.member = if route.epoch == epoch { member } else { route.member };
                         false
                     });
-                    return Ok(Arc::new(Connection { client, epoch }));
+                    return Ok(Arc::new(Connection { client, epoch, replies: AtomicU64::new(0) }));
                 }
                 Some(Err(error)) if error.kind() == ErrorKind::Unavailable => failure = error,
                 Some(Err(error)) => return Err(error.unsent()),
@@ -151,7 +153,8 @@ impl Link {
         }
     }
 
-    /// Awaits a reply. If it is slow or shows a fault, later requests get another connection.
+    /// Awaits a reply. If the connection falls silent or shows a fault, later requests get another.
+    /// One that is slow but answers stays, since reconnecting would add to the load.
     pub(crate) async fn observe<T>(
         &self,
         connection: &Connection,
@@ -159,13 +162,16 @@ impl Link {
         request: impl Future<Output = Reply<T>>,
     ) -> Reply<T> {
         let mut request = pin!(request);
-        let reply = match timeout(limit.min(self.timeout) / 2, &mut request).await {
-            Ok(reply) => reply,
-            Err(_) => {
+        let reply = loop {
+            let before = connection.replies.load(Relaxed);
+            if let Ok(reply) = timeout(limit.min(self.timeout) / 2, &mut request).await {
+                break reply;
+            }
+            if connection.replies.load(Relaxed) == before {
                 self.give_up(connection, Cause::Member);
-                request.await
             }
         };
+        connection.replies.fetch_add(1, Relaxed);
         reply.inspect_err(|error| self.give_up(connection, Cause::of(error)))
     }
 

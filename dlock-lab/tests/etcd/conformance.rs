@@ -45,9 +45,10 @@ impl Harness for Single {
         client.get(format!("{namespace}/"), count).await.unwrap().count() as usize
     }
 
-    /// etcd's shortest lease. It looks for expired ones twice a second.
+    /// Some cases start dozens of clients at once, which can hold up a renewal for a second. etcd
+    /// looks for expired leases twice a second.
     fn timing(&self) -> Timing {
-        let (lease, slack) = (Duration::from_secs(2), Duration::from_millis(500));
+        let (lease, slack) = (Duration::from_secs(4), Duration::from_millis(500));
         Timing { lease, slack, ..Timing::default() }
     }
 
