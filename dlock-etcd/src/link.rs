@@ -22,6 +22,7 @@ use tokio::time::{sleep, timeout};
 const HEAD_START: Duration = Duration::from_millis(200);
 
 pub(crate) type Reply<T> = std::result::Result<T, etcd_client::Error>;
+type Dialling = Shared<BoxFuture<'static, Result<Arc<Connection>>>>;
 
 pub(crate) struct Link {
     pub(crate) layout: Layout,
@@ -29,7 +30,7 @@ pub(crate) struct Link {
     addresses: Vec<String>,
     options: ConnectOptions,
     route: watch::Sender<Route>,
-    control: Mutex<Option<Shared<BoxFuture<'static, Result<Arc<Connection>>>>>>,
+    control: Mutex<Option<Dialling>>,
 }
 
 #[derive(Clone, Copy, Default)]
