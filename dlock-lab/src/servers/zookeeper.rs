@@ -16,12 +16,15 @@ pub struct ZooKeeper {
     process: Process,
     port: Port,
     _peer_ports: Vec<Port>,
-    jit: &'static str,
+    /// The JVM's options that differ between servers.
+    options: Vec<&'static str>,
 }
 
 impl ZooKeeper {
-    /// Debian's server and client, and a logger.
-    pub const CLASS_PATH: &str = "/usr/share/java/zookeeper.jar:/usr/share/java/slf4j-simple.jar";
+    /// Debian's server and client, a logger, and the parts of Netty that its manifest leaves out.
+    pub const CLASS_PATH: &str = "/usr/share/java/zookeeper.jar:/usr/share/java/slf4j-simple.jar:\
+        /usr/share/java/netty-codec.jar:/usr/share/java/netty-resolver.jar:\
+        /usr/share/java/netty-transport-native-unix-common.jar";
 
     /// Starts a lone server for tests.
     pub fn start() -> Self {
@@ -37,7 +40,7 @@ impl ZooKeeper {
 
     /// Starts a lone server with ZooKeeper's usual tick, durable writes and a full compiler.
     pub fn start_for_benchmark() -> Self {
-        let server = Self { jit: "-XX:+TieredCompilation", ..Self::prepare("tickTime=2000\n") };
+        let server = Self { options: Vec::new(), ..Self::prepare("tickTime=2000\n") };
         server.restart();
         server
     }
@@ -60,6 +63,11 @@ impl ZooKeeper {
             std::thread::sleep(Duration::from_millis(50));
         }
         members
+    }
+
+    /// Has the server delete empty containers promptly, from its next start.
+    pub fn sweep_containers_often(&mut self) {
+        self.options.push("-Dznode.container.checkIntervalMs=500");
     }
 
     /// Kills the server if it runs, and starts it again with the same port and data.
@@ -91,15 +99,13 @@ impl ZooKeeper {
         let settings = format!("{COMMON}clientPort={port}\n{settings}");
         std::fs::write(process.directory().join("zoo.cfg"), settings).expect("a file");
         std::fs::create_dir(process.directory().join("data")).expect("a directory");
-        Self { process, port, _peer_ports: Vec::new(), jit: "-XX:TieredStopAtLevel=1" }
+        Self { process, port, _peer_ports: Vec::new(), options: vec!["-XX:TieredStopAtLevel=1"] }
     }
 
     fn launch(&self, is_ready: impl FnMut() -> bool) {
-        let command = [
-            "java",
+        let rest = [
             "-XX:+UseSerialGC",
             "-XX:-UsePerfData",
-            self.jit,
             "-Xmx1g",
             "-Dzookeeper.jmx.log4j.disable=true",
             "-Dorg.slf4j.simpleLogger.defaultLogLevel=error",
@@ -108,6 +114,7 @@ impl ZooKeeper {
             "org.apache.zookeeper.server.quorum.QuorumPeerMain",
             "zoo.cfg",
         ];
+        let command = [&["java"], &self.options[..], &rest].concat();
         self.process.start(&command, is_ready);
     }
 }

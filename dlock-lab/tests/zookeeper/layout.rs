@@ -44,7 +44,7 @@ async fn names_and_contents_are_as_documented() {
 #[tokio::test]
 async fn the_queue_keeps_its_order_when_the_counter_runs_out() {
     let _turn = heavy().await;
-    let server = ZooKeeper::start_with("znode.container.checkIntervalMs=200\n");
+    let mut server = ZooKeeper::start();
     server.kill();
     let data = server.directory().join("data");
     std::fs::remove_dir_all(&data).unwrap();
@@ -70,10 +70,13 @@ async fn the_queue_keeps_its_order_when_the_counter_runs_out() {
     guard.release().await.unwrap();
 
     // The server itself deletes the directory of a client that died.
+    server.sweep_containers_often();
+    server.restart();
     let proxy = Proxy::start();
     let doomed = client(&format!("zk://{}?lease=2s", proxy.route(server.address()))).await;
     let _guard = doomed.lock("other").await.unwrap();
     proxy.silence();
+    let raw = crate::support::raw(&server).await;
     eventually(async || residue(&raw, "/dlock").await == 0).await;
 }
 

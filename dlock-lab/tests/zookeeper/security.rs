@@ -35,7 +35,7 @@ async fn bad_urls_name_their_fault() {
     let urls = [
         ("", "?namespace=", "namespace"),
         ("", "?namespace=zookeeper", "namespace"),
-        ("", "?namespace=..", "path"),
+        ("", "/zookeeper/locks", "chroot"),
         ("", "/a//b", "path"),
         ("", "?curator=yes", "curator"),
         ("", "?acl=all", "acl"),
