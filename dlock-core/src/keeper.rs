@@ -116,10 +116,13 @@ fn scan(shared: &Arc<Shared>, now: Moment) {
     lost.iter().for_each(|ticket| shared.discard(ticket));
     shared.alarms.scan_by(next);
     if !renewals.is_empty() {
-        renewals.sort_unstable_by_key(|(valid_until, _)| *valid_until);
+        renewals.sort_unstable_by_key(|(valid_until, ticket)| (ticket.lease(), *valid_until));
         let task = shared.clone();
         shared.config.host.spawn(async move {
-            let batches = stream::iter(renewals.chunks(RENEWAL_BATCH));
+            // Lengths go apart, so that one stuck session does not hold back another's answers.
+            let lengths = renewals.chunk_by(|(_, a), (_, b)| a.lease() == b.lease());
+            let batches: Vec<_> = lengths.flat_map(|alike| alike.chunks(RENEWAL_BATCH)).collect();
+            let batches = stream::iter(batches);
             batches.for_each_concurrent(RENEWALS_IN_FLIGHT, |batch| renew(&task, batch)).await;
         });
     }

@@ -173,7 +173,7 @@ impl EtcdBackend {
 
     async fn put_mark(&self, ticket: &Ticket, keep: Duration, remove: bool) -> Result<bool> {
         // The mark's lease starts a request before the mark does.
-        let (lease, _) = self.sessions.server().open(round(keep) + Duration::from_secs(1)).await?;
+        let (lease, _) = self.sessions.server().open(round(keep + self.link.timeout)).await?;
         let (mark, id) = (&self.link.layout.mark(ticket.key().as_str()), ticket.id().encode());
         let reply = self.link.call(|to| async move {
             let lasting = Some(PutOptions::new().with_lease(lease.id));

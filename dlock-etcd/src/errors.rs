@@ -32,6 +32,7 @@ impl Cause {
             _ if stale.into_iter().any(says) => Self::Token,
             _ if says("lease not found") => Self::NoLease,
             _ if says("space exceeded") => Self::NoSpace,
+            _ if says("learner") || says("not leader") => Self::Member,
             _ if says("authentication failed") => Self::Denied,
             Code::PermissionDenied | Code::Unauthenticated => Self::Denied,
             Code::InvalidArgument | Code::FailedPrecondition | Code::Unimplemented => Self::Invalid,

@@ -60,7 +60,8 @@ impl Transport for Transactions {
                 Ok(reply) => return Ok(outcomes(ops, &reply)),
                 Err(error) => match Cause::of(&error) {
                     Cause::Token if !logged_in_again => logged_in_again = true,
-                    Cause::Token | Cause::Member => return Err(convert(error)),
+                    // The transaction that fills the database is applied and still refused.
+                    Cause::Token | Cause::Member | Cause::NoSpace => return Err(convert(error)),
                     _ => break error,
                 },
             }
@@ -107,7 +108,7 @@ impl Transactions {
             TxnOp::get(directory(ticket), Some(options))
         };
         let mut steps = Vec::with_capacity(ops.len() * 2);
-        for op in ops {
+        for (_, op) in in_order(ops) {
             match op {
                 Op::Enter(ticket, lease) => {
                     steps.extend([put(ticket, lease.id), read(ticket, SortOrder::Descend, 0)]);
@@ -124,6 +125,15 @@ impl Transactions {
         }
         self.0.observe(to, self.0.timeout, to.kv().txn(Txn::new().and_then(steps))).await
     }
+}
+
+/// Removals come first. A read must see every deletion of its own revision, since the watch that
+/// follows it starts after that.
+fn in_order(ops: &[Op]) -> impl Iterator<Item = (usize, &Op)> {
+    let those = |removals| {
+        ops.iter().enumerate().filter(move |(_, op)| matches!(op, Op::Remove(_)) == removals)
+    };
+    those(true).chain(those(false))
 }
 
 /// Reads a directory from one end of its queue. A limit of 0 is none.
@@ -155,5 +165,7 @@ fn outcomes(ops: &[Op], reply: &TxnResponse) -> Vec<Result<Outcome>> {
             TxnOpResponse::Txn(_) => return None,
         })
     };
-    ops.iter().map(|op| outcome(op).ok_or_else(malformed)).collect()
+    let mut outcomes: Vec<_> = in_order(ops).map(|(index, op)| (index, outcome(op))).collect();
+    outcomes.sort_by_key(|(index, _)| *index);
+    outcomes.into_iter().map(|(_, outcome)| outcome.ok_or_else(malformed)).collect()
 }

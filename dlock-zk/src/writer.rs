@@ -375,6 +375,7 @@ impl Job<'_> {
             (_, Step::Ticket, ZkError::NoNode) => self.alone = true,
             (_, Step::Directory | Step::MarkDirectory, ZkError::NoNode) => link.make_root().await?,
             (_, Step::Directory, ZkError::NodeExists | ZkError::NotEmpty) => self.alone = false,
+            (Op::Finish { .. }, Step::Directory, ZkError::NoAuth) => self.alone = false,
             (_, Step::MarkDirectory, ZkError::NodeExists) => self.mark = MarkState::Directory,
             (_, Step::Mark, ZkError::NodeExists) => self.mark = MarkState::Marked,
             (_, Step::Mark, ZkError::NoNode) => self.mark = MarkState::Nothing,

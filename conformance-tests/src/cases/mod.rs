@@ -80,6 +80,7 @@ macro_rules! __cases {
                 a_release_during_the_entry_is_not_missed [network];
                 a_release_during_a_reconnection_is_not_missed: each_mode [network];
                 a_release_wakes_all_who_now_hold [modes];
+                a_permit_freed_beside_a_new_request_is_granted [modes];
             }
             fairness {
                 clients_are_served_in_order_after_a_long_hold [queue];

@@ -62,3 +62,14 @@ pub async fn a_release_wakes_all_who_now_hold(lab: &Lab) {
         }
     }
 }
+
+pub async fn a_permit_freed_beside_a_new_request_is_granted(lab: &Lab) {
+    let (a, b) = tokio::join!(lab.client(), lab.client());
+    let _theirs = b.lock(KEY).permits(2).await.expect("a permit");
+    let mut ours = a.lock(KEY).permits(2).await.expect("a permit");
+    for _ in 0..5 {
+        let next = a.lock(KEY).permits(2).wait_forever().into_future();
+        let both = async { tokio::join!(biased; next, ours.release()).0 };
+        ours = lab.promptly("the freed permit", both).await.expect("a permit");
+    }
+}
