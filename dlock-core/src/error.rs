@@ -113,7 +113,9 @@ impl Error {
         Self::new(ErrorKind::Unsupported, format!("the {backend} backend does not support {what}"))
     }
 
-    pub(crate) fn for_key(mut self, key: &Key) -> Self {
+    /// Names the key that it went wrong for, unless one is named.
+    #[must_use]
+    pub fn for_key(mut self, key: &Key) -> Self {
         self.0.key.get_or_insert_with(|| key.clone());
         self
     }

@@ -165,6 +165,14 @@ impl Held {
         scope::during(&mut Some(self.clone()), work)
     }
 
+    /// The tickets on the server that this hold rests on, for a backend's own extensions. From now
+    /// on they are never handed to another local task.
+    pub fn keep_tickets(&self) -> Result<Vec<Ticket>> {
+        let tickets: Vec<_> = self.parts().iter().map(|part| part.ticket.root().clone()).collect();
+        tickets.iter().for_each(|ticket| ticket.state().kept = true);
+        self.check().map(|()| tickets)
+    }
+
     pub(crate) fn part(&self, key: &Key) -> Option<&Part> {
         let parts = self.parts();
         Some(&parts[parts.binary_search_by(|part| part.ticket.key().cmp(key)).ok()?])

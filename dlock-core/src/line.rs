@@ -140,6 +140,7 @@ impl Line {
                 if from.mode == Mode::Exclusive
                     && from.hands_over
                     && to.hands_over
+                    && !state.kept
                     && now < state.granted_at + HAND_OVER_WINDOW =>
             {
                 let Some(next) = token.handed_over() else { return false };

@@ -111,6 +111,8 @@ pub(crate) struct State {
     pub(crate) pushed: Option<u64>,
     /// Whom a queued ticket waits for.
     pub(crate) blocker: Option<Holder>,
+    /// It may not be handed over.
+    pub(crate) kept: bool,
     /// Its entry went unanswered, and may still land.
     pub(crate) in_doubt: bool,
     /// Mark the key for this long on leaving.
@@ -147,6 +149,11 @@ impl Ticket {
         &self.0.facts.holder
     }
 
+    /// Whether the ticket, which is being removed, had been granted.
+    pub fn was_granted(&self) -> bool {
+        self.state().last_token.is_some()
+    }
+
     /// Keeps the backend's own record of the ticket, such as its session, for as long as the ticket
     /// lives. Only the first call has any effect.
     pub fn set_note(&self, note: impl Any + Send + Sync) {
@@ -173,6 +180,7 @@ impl Ticket {
             questioned: false,
             pushed: None,
             blocker: None,
+            kept: false,
             in_doubt: facts.outer.is_none(),
             mark: None,
             removals_out: 0,

@@ -61,6 +61,8 @@ macro_rules! backends {
 
 backends! {
     "etcd": "etcd" => dlock_etcd::EtcdBackend,
+    "mysql": "mysql" => dlock_sql::MySqlBackend,
+    "postgres": "postgres" | "postgresql" => dlock_sql::PostgresBackend,
     "redis": "redis" => dlock_redis::RedisBackend,
     "zk": "zk" => dlock_zk::ZkBackend,
 }

@@ -43,6 +43,8 @@ pub use dlock_local::{LocalBackend, testing};
 pub use dlock_macros::{KeyPart, lock};
 #[cfg(feature = "redis")]
 pub use dlock_redis::RedisBackend;
+#[cfg(any(feature = "mysql", feature = "postgres"))]
+pub use dlock_sql as sql;
 #[cfg(feature = "zk")]
 pub use dlock_zk::{ZkBackend, zookeeper_client};
 pub use installed::{install, installed, installed_blocking};

@@ -2,7 +2,9 @@
 
 mod certificates;
 mod etcd;
+mod mysql;
 mod port;
+mod postgres;
 mod process;
 mod redis;
 mod zookeeper;
@@ -10,6 +12,8 @@ mod zookeeper;
 pub use self::redis::Redis;
 pub use certificates::Certificates;
 pub use etcd::Etcd;
+pub use mysql::MySql;
 pub use port::Port;
+pub use postgres::Postgres;
 pub use process::Process;
 pub use zookeeper::ZooKeeper;

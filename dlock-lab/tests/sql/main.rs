@@ -1,0 +1,3 @@
+//! The SQL backends, on real servers.
+
+mod conformance;

@@ -1,0 +1,228 @@
+//! The `DistributedLock` that a `Locker` drives.
+
+use crate::batch::{Op, Reply, Sender};
+use crate::client::{Client, Note, unanswered};
+use crate::dialect::Dialect;
+use crate::settings::{Settings, check_prefix, with_prefix};
+use crate::watches::Watches;
+use dlock_core::backend::{
+    Batcher, Capabilities, DistributedLock, Endpoint, Host, Landing, Lease, Limits, Notices,
+    Sessions, Ticket, Turn, async_trait,
+};
+use dlock_core::{Error, Key, LockInfo, Mode, Page, Result};
+use std::collections::hash_map::{Entry, HashMap};
+use std::fmt;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+use tokio::task::AbortHandle;
+use tokio::time::{sleep, timeout};
+
+const BATCH: usize = 256;
+
+/// A client of one database.
+pub struct SqlBackend<D: Dialect> {
+    sessions: Sessions<Client<D>>,
+    tasks: [AbortHandle; 2],
+}
+
+impl<D: Dialect> SqlBackend<D> {
+    /// Connects, and creates the tables if they are missing. The backend opens connections of its
+    /// own, and does not depend on the runtime that this is called from.
+    ///
+    /// # Errors
+    /// - `Config` for a wrong URL, a standby, a transaction pooler, or a server that is too old or
+    ///   does not make commits durable.
+    /// - `Denied` if the server refuses the login, or the tables are missing and may not be created.
+    /// - `Unavailable` if it does not answer in time.
+    pub async fn connect(mut endpoint: Endpoint) -> Result<Self> {
+        let settings = Arc::new(Settings::take(&mut endpoint)?);
+        let options = D::options(&mut endpoint)?;
+        endpoint.finish()?;
+        let (host, limit) = (Host::library(), settings.timeout);
+        let watches = Arc::new(Watches::default());
+        let sender = Sender::<D> {
+            options: options.clone(),
+            settings: settings.clone(),
+            watches: watches.clone(),
+        };
+        let prepare = async move {
+            timeout(limit, D::prepare(&sender.options, &sender.settings))
+                .await
+                .map(|done| done.map(|()| sender))
+        };
+        let Ok(Ok(sender)) = host.spawn(prepare).await else {
+            return Err(Error::unavailable(format!("{endpoint} did not answer within {limit:?}")));
+        };
+        let batcher =
+            Arc::new(Batcher::new(sender?, Limits { batch: BATCH, in_flight: 2, timeout: limit }));
+        let sweeper = host.spawn(sweep(Arc::downgrade(&batcher), settings.sweep));
+        let listener = host.spawn(D::listen(options, settings, watches));
+        let tasks = [sweeper.abort_handle(), listener.abort_handle()];
+        Ok(Self { sessions: Sessions::new(Client { batcher }, limit), tasks })
+    }
+
+    /// The statements that create the tables, for those who run their own migrations. The default
+    /// `table_prefix` is `dlock_`.
+    pub fn schema(table_prefix: &str) -> Result<String> {
+        check_prefix(table_prefix).map(|()| with_prefix(D::SCHEMA, table_prefix))
+    }
+
+    fn client(&self) -> &Client<D> {
+        self.sessions.server()
+    }
+
+    async fn add(&self, ticket: &Ticket, queues: bool) -> Result<Turn> {
+        let session = self.sessions.get(rounded(ticket.lease())).await?;
+        let record = self.client().record(ticket.key(), ticket.id());
+        ticket.set_note(Note { record: record.clone(), session: session.clone() });
+        // Read before the send: a later renewal may have committed after others saw the lease expire.
+        let known = Some(session.lease());
+        let op = Op::Enter { ticket: ticket.clone(), record, lease: session.0, queues };
+        let mut turn = session.guard(ticket, Landing::Late, self.turn(op)).await?;
+        match &mut turn {
+            Turn::Granted { lease, .. } | Turn::Queued { lease, .. } => *lease = known,
+            Turn::Absent { .. } => {}
+        }
+        Ok(turn)
+    }
+
+    async fn turn(&self, op: Op) -> Result<Turn> {
+        match self.client().batcher.submit(op).await? {
+            Reply::Turn(turn) => Ok(turn),
+            _ => Err(unanswered()),
+        }
+    }
+
+    /// Asks about a ticket. One that was never sent has no note, and the answer is no.
+    async fn ask(&self, ticket: &Ticket, op: impl FnOnce(&Note<D>) -> Op) -> Result<bool> {
+        let Some(note) = ticket.note::<Note<D>>() else { return Ok(false) };
+        match op(note) {
+            op @ (Op::Remove { .. } | Op::Mark { remove: true, .. }) => {
+                note.session.guard(ticket, Landing::InOrder, self.client().ask(op)).await
+            }
+            op => self.client().ask(op).await,
+        }
+    }
+}
+
+/// Rounds up to two significant digits, so that leases of many lengths share a few rows.
+fn rounded(lease: Duration) -> Duration {
+    let millis = lease.as_nanos().div_ceil(1_000_000) as u64;
+    Duration::from_millis(millis.next_multiple_of(10u64.pow(millis.max(10).ilog10() - 1)))
+}
+
+async fn sweep<D: Dialect>(batcher: Weak<Batcher<Sender<D>>>, period: Duration) {
+    while let Some(reply) = batcher.upgrade().map(|batcher| batcher.submit(Op::Sweep)) {
+        match reply.await {
+            Ok(Reply::Verdict(true)) => continue,
+            Ok(_) => {}
+            Err(error) => tracing::debug!(%error, "sweep failed"),
+        }
+        sleep(period).await;
+    }
+}
+
+#[async_trait]
+impl<D: Dialect> DistributedLock for SqlBackend<D> {
+    fn name(&self) -> &'static str {
+        D::BACKEND
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::ALL
+    }
+
+    fn attach(&self, notices: Notices) {
+        let _ = self.client().batcher.transport().watches.notices.set(notices.clone());
+        self.sessions.attach(notices);
+    }
+
+    async fn try_enter(&self, ticket: &Ticket) -> Result<Turn> {
+        self.add(ticket, false).await
+    }
+
+    async fn enter(&self, ticket: &Ticket) -> Result<Turn> {
+        self.add(ticket, true).await
+    }
+
+    async fn check(&self, ticket: &Ticket) -> Result<Turn> {
+        let Some(note) = ticket.note::<Note<D>>() else { return Ok(Turn::Absent { holder: None }) };
+        self.turn(Op::Check(ticket.clone(), note.record.clone())).await
+    }
+
+    async fn renew(&self, tickets: &[Ticket]) -> Vec<Result<Option<Lease>>> {
+        let mut leases = HashMap::new();
+        let notes: Vec<_> = tickets.iter().map(Ticket::note::<Note<D>>).collect();
+        for Note { session, .. } in notes.iter().flatten() {
+            if let Entry::Vacant(entry) = leases.entry(session.0) {
+                entry.insert(session.renew().await);
+            }
+        }
+        // A live lease does not show that a ticket is still there.
+        let ask = |note: &Note<D>| match &leases[&note.session.0] {
+            Ok(Some(lease)) => {
+                Ok(Some((*lease, self.client().ask(Op::IsPresent(note.record.clone())))))
+            }
+            other => other.clone().map(|_| None),
+        };
+        let asked: Vec<_> = notes.iter().map(|note| note.map_or(Ok(None), ask)).collect();
+        let mut replies = Vec::with_capacity(tickets.len());
+        for asked in asked {
+            replies.push(match asked {
+                Ok(Some((lease, present))) => present.await.map(|present| present.then_some(lease)),
+                other => other.map(|_| None),
+            });
+        }
+        replies
+    }
+
+    async fn remove(&self, ticket: &Ticket) -> Result<bool> {
+        let front = ticket.mode() == Mode::Exclusive && ticket.was_granted();
+        self.ask(ticket, |note| Op::Remove { record: note.record.clone(), front }).await
+    }
+
+    async fn is_marked(&self, ticket: &Ticket) -> Result<bool> {
+        self.ask(ticket, |note| Op::IsMarked(note.record.clone())).await
+    }
+
+    async fn mark(&self, ticket: &Ticket, keep: Duration, remove: bool) -> Result<bool> {
+        self.ask(ticket, |note| Op::Mark { record: note.record.clone(), keep, remove }).await
+    }
+
+    async fn inspect(&self, key: &Key) -> Result<LockInfo> {
+        match self.client().batcher.submit(Op::Inspect(key.clone())).await? {
+            Reply::Lock(info) => Ok(*info),
+            _ => Err(unanswered()),
+        }
+    }
+
+    async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page> {
+        let op = Op::List { prefix: prefix.into(), after: cursor.map(Into::into) };
+        match self.client().batcher.submit(op).await? {
+            Reply::Page(page) => Ok(*page),
+            _ => Err(unanswered()),
+        }
+    }
+
+    async fn force_release(&self, key: &Key, order: u64) -> Result<bool> {
+        self.client().ask(Op::Force(key.clone(), order)).await
+    }
+
+    async fn close(&self) {
+        self.tasks.iter().for_each(AbortHandle::abort);
+        self.sessions.close().await;
+        self.client().batcher.disconnect();
+    }
+}
+
+impl<D: Dialect> Drop for SqlBackend<D> {
+    fn drop(&mut self) {
+        self.tasks.iter().for_each(AbortHandle::abort);
+    }
+}
+
+impl<D: Dialect> fmt::Debug for SqlBackend<D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SqlBackend").field(&D::BACKEND).finish()
+    }
+}

@@ -1,0 +1,166 @@
+//! Turns a batch of operations into a few statements, each for all the operations of its kind.
+
+mod leaving;
+mod queues;
+
+use crate::client::{Record, unanswered};
+use crate::dialect::{At, Dialect, Link};
+use crate::errors::convert;
+use crate::settings::Settings;
+use crate::watches::Watches;
+use dlock_core::backend::{Ticket, Transport, Turn};
+use dlock_core::{Key, LockInfo, Page, Result};
+use foldhash::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// The most keys in a page, and the most rows that one statement of a sweep deletes.
+const PAGE: usize = 500;
+
+pub enum Op {
+    OpenLease(i64, Duration),
+    ExtendLease(i64, Duration),
+    Enter {
+        ticket: Ticket,
+        record: Arc<Record>,
+        lease: i64,
+        queues: bool,
+    },
+    Check(Ticket, Arc<Record>),
+    IsPresent(Arc<Record>),
+    /// `front` says that no ticket is ahead of this one.
+    Remove {
+        record: Arc<Record>,
+        front: bool,
+    },
+    IsMarked(Arc<Record>),
+    Mark {
+        record: Arc<Record>,
+        keep: Duration,
+        remove: bool,
+    },
+    Inspect(Key),
+    List {
+        prefix: String,
+        after: Option<String>,
+    },
+    Force(Key, u64),
+    /// Answers whether there may be more to sweep.
+    Sweep,
+}
+
+pub enum Reply {
+    Verdict(bool),
+    /// With no lease, which is the session's to give.
+    Turn(Turn),
+    Lock(Box<LockInfo>),
+    Page(Box<Page>),
+}
+
+pub struct Sender<D: Dialect> {
+    pub options: D::Options,
+    pub settings: Arc<Settings>,
+    pub watches: Arc<Watches>,
+}
+
+impl<D: Dialect> Transport for Sender<D> {
+    type Op = Op;
+    type Reply = Reply;
+    type Connection = Link<D>;
+
+    async fn connect(&self) -> Result<Link<D>> {
+        D::connect(&self.options, &self.settings).await
+    }
+
+    async fn send(&self, link: &mut Link<D>, ops: &[Op]) -> Result<Vec<Result<Reply>>> {
+        let replies = ops.iter().map(|_| None).collect();
+        let mut batch = Batch { link, watches: &self.watches, ops, replies };
+        batch.run().await.map_err(convert)?;
+        Ok(batch.replies.into_iter().map(|reply| reply.ok_or_else(unanswered)).collect())
+    }
+}
+
+struct Batch<'a, D: Dialect> {
+    link: &'a mut Link<D>,
+    watches: &'a Watches,
+    ops: &'a [Op],
+    replies: Vec<Option<Reply>>,
+}
+
+impl<'a, D: Dialect> Batch<'a, D> {
+    async fn run(&mut self) -> sqlx::Result<()> {
+        self.marks().await?;
+        self.removals().await?;
+        self.turns().await?;
+        self.presence().await?;
+        for (index, op) in self.ops.iter().enumerate() {
+            self.replies[index] = Some(match op {
+                &Op::OpenLease(id, length) => {
+                    D::open_lease(self.link, id, length).await?;
+                    Reply::Verdict(true)
+                }
+                &Op::ExtendLease(id, length) => {
+                    Reply::Verdict(D::extend_lease(self.link, id, length).await?)
+                }
+                Op::Inspect(key) => Reply::Lock(Box::new(self.inspect(key).await?)),
+                Op::List { prefix, after } => {
+                    Reply::Page(Box::new(self.list(prefix, after.as_deref()).await?))
+                }
+                Op::Force(key, order) => Reply::Verdict(self.force(key, *order).await?),
+                Op::Sweep => Reply::Verdict(self.sweep().await?),
+                _ => continue,
+            });
+        }
+        Ok(())
+    }
+
+    /// The operations that `choose` accepts, each with its index.
+    fn select<T>(&self, choose: impl Fn(&'a Op) -> Option<T>) -> Vec<(usize, T)> {
+        self.ops.iter().enumerate().filter_map(|(index, op)| Some((index, choose(op)?))).collect()
+    }
+
+    async fn presence(&mut self) -> sqlx::Result<()> {
+        let asked = self.select(|op| match op {
+            Op::IsPresent(record) => record.at(),
+            _ => None,
+        });
+        let present = self.present(&asked.iter().map(|(_, at)| *at).collect::<Vec<_>>()).await?;
+        for (index, at) in asked {
+            self.replies[index] = Some(Reply::Verdict(present.contains(&at.seq)));
+        }
+        Ok(())
+    }
+
+    async fn present(&mut self, tickets: &[At<'_>]) -> sqlx::Result<HashSet<i64>> {
+        if tickets.is_empty() {
+            return Ok(HashSet::default());
+        }
+        Ok(D::present(self.link, tickets).await?.into_iter().collect())
+    }
+
+    /// Marks come before removals, so whoever is granted a key next sees its mark.
+    async fn marks(&mut self) -> sqlx::Result<()> {
+        let asked = self.select(|op| match op {
+            Op::IsMarked(record) => Some((&**record, None)),
+            Op::Mark { record, keep, .. } => Some((&**record, Some(*keep))),
+            _ => None,
+        });
+        if asked.is_empty() {
+            return Ok(());
+        }
+        let mut by_keep = HashMap::<Duration, Vec<At>>::default();
+        for (keep, at) in asked.iter().filter_map(|(_, (record, keep))| keep.zip(record.at())) {
+            by_keep.entry(keep).or_default().push(at);
+        }
+        for (keep, tickets) in by_keep {
+            D::mark(self.link, &tickets, keep).await?;
+        }
+        let names: Vec<_> = asked.iter().map(|(_, (record, _))| &record.name[..]).collect();
+        let marks: HashMap<_, _> = D::marks(self.link, &names).await?.into_iter().collect();
+        for (index, (record, keep)) in asked {
+            let counts = |id: &Vec<u8>| keep.is_none() || id == record.id.uuid().as_bytes();
+            self.replies[index] = Some(Reply::Verdict(marks.get(&record.name).is_some_and(counts)));
+        }
+        Ok(())
+    }
+}

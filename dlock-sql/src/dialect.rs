@@ -1,0 +1,162 @@
+//! The statements that differ between databases. No logic lives behind this trait.
+
+use crate::settings::Settings;
+use crate::watches::Watches;
+use dlock_core::backend::{Endpoint, Ticket};
+use dlock_core::{Mode, Result};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// How many gates the keys are folded onto. All releases must agree on it, and on [`gates`].
+const GATES: u32 = 1024;
+
+/// A database that dlock supports: `sqlx::Postgres` or `sqlx::MySql`.
+pub trait Dialect: Statements {}
+
+impl<D: Statements> Dialect for D {}
+
+/// What a statement gives.
+pub trait Done<T>: Future<Output = sqlx::Result<T>> + Send {}
+
+impl<T, F: Future<Output = sqlx::Result<T>> + Send> Done<T> for F {}
+
+/// Names a stored ticket.
+#[derive(Clone, Copy)]
+pub struct At<'a> {
+    pub name: &'a [u8],
+    pub seq: i64,
+}
+
+pub struct NewTicket<'a> {
+    pub name: &'a [u8],
+    pub ticket: &'a Ticket,
+    pub lease: i64,
+}
+
+/// A stored ticket: name, seq, id, permits, holder, age, and lease left. Times are microseconds,
+/// and the lease left is zero for a ticket that has expired or ended.
+pub type TicketRow = (Vec<u8>, i64, Vec<u8>, i32, Vec<u8>, i64, i64);
+
+/// One of dlock's own connections.
+pub struct Link<D: sqlx::Database> {
+    pub connection: D::Connection,
+    pub settings: Arc<Settings>,
+}
+
+pub trait Statements: sqlx::Database {
+    const BACKEND: &'static str;
+    const SCHEMA: &'static str;
+
+    type Options: Clone + Send + Sync + 'static;
+
+    /// Takes the dialect's part of the URL.
+    fn options(endpoint: &mut Endpoint) -> Result<Self::Options>;
+
+    /// Refuses an unsafe server, and creates the tables if they are missing.
+    fn prepare(
+        options: &Self::Options,
+        settings: &Arc<Settings>,
+    ) -> impl Future<Output = Result<()>> + Send;
+
+    /// Opens a connection for the statements below.
+    fn connect(
+        options: &Self::Options,
+        settings: &Arc<Settings>,
+    ) -> impl Future<Output = Result<Link<Self>>> + Send;
+
+    /// Passes on the server's announcements until it is dropped, if the server makes any.
+    fn listen(
+        _: Self::Options,
+        _: Arc<Settings>,
+        _: Arc<Watches>,
+    ) -> impl Future<Output = ()> + Send + 'static {
+        async {}
+    }
+
+    fn open_lease(link: &mut Link<Self>, id: i64, length: Duration) -> impl Done<()>;
+
+    /// Says whether the lease was still live. A length of zero ends it.
+    fn extend_lease(link: &mut Link<Self>, id: i64, length: Duration) -> impl Done<bool>;
+
+    /// Adds tickets. It locks their [`gates`] in order before it draws any `seq`, so one key's
+    /// tickets become visible in the order of their numbers.
+    fn insert(link: &mut Link<Self>, tickets: &[NewTicket]) -> impl Done<()>;
+
+    /// Every ticket of these keys, in any order.
+    fn read(link: &mut Link<Self>, names: &[&[u8]]) -> impl Done<Vec<TicketRow>>;
+
+    /// Those of the tickets that are stored and have not ended.
+    fn present(link: &mut Link<Self>, tickets: &[At]) -> impl Done<Vec<i64>>;
+
+    /// Deletes those of the tickets that no transaction has locked, and gives them. Each comes with
+    /// what to announce if it is awaited.
+    fn delete(link: &mut Link<Self>, tickets: &[(At, String)]) -> impl Done<Vec<i64>>;
+
+    /// Records that these tickets may be deleted by anyone, once they are no longer pinned.
+    fn end(link: &mut Link<Self>, tickets: &[At]) -> impl Done<()>;
+
+    /// Has these tickets' deletion announced, and gives those that were there and had not ended.
+    fn await_tickets(_: &mut Link<Self>, _: &[At]) -> impl Done<Vec<i64>> {
+        async { Ok(Vec::new()) }
+    }
+
+    fn announce(_: &mut Link<Self>, _news: &[String]) -> impl Done<()> {
+        async { Ok(()) }
+    }
+
+    /// Marks the keys of those tickets that are live, keeping the tickets locked until it commits.
+    fn mark(link: &mut Link<Self>, tickets: &[At], keep: Duration) -> impl Done<()>;
+
+    /// The name and ticket id of each live mark on these keys.
+    fn marks(link: &mut Link<Self>, names: &[&[u8]]) -> impl Done<Vec<(Vec<u8>, Vec<u8>)>>;
+
+    /// The first `most` names in use from `start` up to, but not including, `end`.
+    fn names(link: &mut Link<Self>, start: &[u8], end: &[u8], most: i64)
+    -> impl Done<Vec<Vec<u8>>>;
+
+    /// Up to `most` tickets that have expired or ended.
+    fn dead(link: &mut Link<Self>, most: i64) -> impl Done<Vec<(Vec<u8>, i64)>>;
+
+    /// Deletes up to `most` each of expired leases, expired marks and needless endings, and gives
+    /// how many it deleted in all.
+    fn purge(link: &mut Link<Self>, most: i64) -> impl Done<u64>;
+
+    /// Locks the ticket's row in the caller's transaction, and says whether it was there.
+    fn pin(
+        connection: &mut Self::Connection,
+        settings: &Settings,
+        at: At,
+        id: &[u8],
+    ) -> impl Done<bool>;
+}
+
+/// The gates of these tickets' keys, in order and without repeats.
+pub fn gates(tickets: &[NewTicket]) -> Vec<i32> {
+    let gate = |ticket: &NewTicket| (crc32fast::hash(ticket.name) % GATES) as i32;
+    let mut gates: Vec<_> = tickets.iter().map(gate).collect();
+    gates.sort_unstable();
+    gates.dedup();
+    gates
+}
+
+/// The `permits` column: -1 for exclusive, 0 for shared, or the number of permits.
+pub fn permits(mode: Mode) -> i32 {
+    match mode {
+        Mode::Exclusive => -1,
+        Mode::Shared => 0,
+        Mode::Permit(count) => count as i32,
+    }
+}
+
+pub fn mode(permits: i32) -> Mode {
+    match permits {
+        ..0 => Mode::Exclusive,
+        0 => Mode::Shared,
+        count => Mode::Permit(count as u32),
+    }
+}
+
+/// Rounded up, so that the server keeps a lease or mark for no less than was asked.
+pub fn micros(span: Duration) -> i64 {
+    span.as_nanos().div_ceil(1000) as i64
+}

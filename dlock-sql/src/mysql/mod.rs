@@ -1,0 +1,261 @@
+//! MySQL's and MariaDB's statements.
+
+mod setup;
+
+use crate::dialect::{At, Link, NewTicket, Statements, TicketRow, gates, micros, permits};
+use crate::settings::Settings;
+use dlock_core::Result;
+use dlock_core::backend::Endpoint;
+use sqlx::mysql::{MySqlArguments, MySqlConnectOptions, MySqlConnection};
+use sqlx::{
+    Arguments, AssertSqlSafe, Encode, FromRow, MySql, Type, query, query_as_with, query_scalar,
+    query_with,
+};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// The microseconds that ticket `t` has left.
+macro_rules! left {
+    () => {
+        "COALESCE((
+            SELECT TIMESTAMPDIFF(MICROSECOND, UTC_TIMESTAMP(6), l.expires) FROM dlock_leases l
+            WHERE l.id = t.lease AND NOT EXISTS (SELECT 1 FROM dlock_ended e WHERE e.seq = t.seq)), 0)"
+    };
+}
+
+/// A statement and its parameters.
+struct Statement {
+    sql: String,
+    arguments: sqlx::Result<MySqlArguments>,
+}
+
+impl Statement {
+    fn new(link: &Link<MySql>, sql: &str) -> Self {
+        Self { sql: link.settings.sql(sql).0, arguments: Ok(MySqlArguments::default()) }
+    }
+
+    fn bind<'a>(mut self, value: impl Encode<'a, MySql> + Type<MySql>) -> Self {
+        if let Ok(arguments) = &mut self.arguments
+            && let Err(error) = arguments.add(value)
+        {
+            self.arguments = Err(sqlx::Error::Encode(error));
+        }
+        self
+    }
+
+    /// Binds the next `(..)`. The last value is repeated up to a power of two, so that there are
+    /// few statements to prepare.
+    fn list<'a, T: Encode<'a, MySql> + Type<MySql> + Copy>(mut self, values: &[T]) -> Self {
+        let count = values.len().next_power_of_two();
+        self.sql = self.sql.replacen("(..)", &format!("({})", vec!["?"; count].join(",")), 1);
+        let padding = values.last().into_iter().cycle();
+        values
+            .iter()
+            .chain(padding)
+            .take(count)
+            .fold(self, |statement, value| statement.bind(*value))
+    }
+
+    fn tickets(self, tickets: &[At]) -> Self {
+        self.list(&tickets.iter().map(|at| at.seq).collect::<Vec<_>>())
+    }
+
+    async fn execute(self, link: &mut Link<MySql>) -> sqlx::Result<u64> {
+        let done = query_with(AssertSqlSafe(self.sql), self.arguments?)
+            .execute(&mut link.connection)
+            .await;
+        Ok(done?.rows_affected())
+    }
+
+    async fn rows<T>(self, link: &mut Link<MySql>) -> sqlx::Result<Vec<T>>
+    where
+        T: for<'r> FromRow<'r, sqlx::mysql::MySqlRow> + Send + Unpin,
+    {
+        query_as_with(AssertSqlSafe(self.sql), self.arguments?)
+            .fetch_all(&mut link.connection)
+            .await
+    }
+
+    async fn column<T>(self, link: &mut Link<MySql>) -> sqlx::Result<Vec<T>>
+    where
+        T: for<'r> sqlx::Decode<'r, MySql> + Type<MySql> + Send + Unpin,
+    {
+        Ok(self.rows::<(T,)>(link).await?.into_iter().map(|(value,)| value).collect())
+    }
+}
+
+impl Statements for MySql {
+    const BACKEND: &'static str = "mysql";
+    const SCHEMA: &'static str = include_str!("../../schema/mysql.sql");
+
+    type Options = MySqlConnectOptions;
+
+    fn options(endpoint: &mut Endpoint) -> Result<MySqlConnectOptions> {
+        setup::options(endpoint)
+    }
+
+    async fn prepare(options: &MySqlConnectOptions, settings: &Arc<Settings>) -> Result<()> {
+        setup::prepare(options, settings).await
+    }
+
+    async fn connect(
+        options: &MySqlConnectOptions,
+        settings: &Arc<Settings>,
+    ) -> Result<Link<Self>> {
+        setup::connect(options, settings).await
+    }
+
+    async fn open_lease(link: &mut Link<Self>, id: i64, length: Duration) -> sqlx::Result<()> {
+        let sql = "INSERT INTO dlock_leases VALUES (?, UTC_TIMESTAMP(6) + INTERVAL ? MICROSECOND)";
+        Statement::new(link, sql).bind(id).bind(micros(length)).execute(link).await.map(drop)
+    }
+
+    async fn extend_lease(link: &mut Link<Self>, id: i64, length: Duration) -> sqlx::Result<bool> {
+        // The time is the statement's start, so one that was overtaken must not shorten the lease.
+        let sql = "UPDATE dlock_leases
+                   SET expires = IF(? = 0, UTC_TIMESTAMP(6), GREATEST(expires, UTC_TIMESTAMP(6) + INTERVAL ? MICROSECOND))
+                   WHERE id = ? AND expires > UTC_TIMESTAMP(6)";
+        let update = Statement::new(link, sql).bind(micros(length)).bind(micros(length)).bind(id);
+        Ok(update.execute(link).await? == 1)
+    }
+
+    async fn insert(link: &mut Link<Self>, tickets: &[NewTicket<'_>]) -> sqlx::Result<()> {
+        // The count is complete, and so every gate is locked, before the first row is made.
+        let sql = "INSERT INTO dlock_tickets (name, id, holder, permits, lease, entered)
+                   SELECT UNHEX(name), UNHEX(id), UNHEX(holder), permits, lease, UTC_TIMESTAMP(6)
+                   FROM (SELECT COUNT(*) AS locked FROM dlock_gates FORCE INDEX (PRIMARY) WHERE id IN (..) FOR UPDATE) gates,
+                        JSON_TABLE(?, '$[*]' COLUMNS (
+                            name VARCHAR(1154) PATH '$[0]', id CHAR(32) PATH '$[1]', holder VARCHAR(1024) PATH '$[2]',
+                            permits INT PATH '$[3]', lease BIGINT PATH '$[4]')) fresh
+                   WHERE locked = ?";
+        let row = |NewTicket { name, ticket, lease }: &NewTicket| {
+            let (name, holder) = (hex::encode(name), hex::encode(ticket.holder().as_stored()));
+            format!(r#"["{name}","{}","{holder}",{},{lease}]"#, ticket.id(), permits(ticket.mode()))
+        };
+        let rows = format!("[{}]", tickets.iter().map(row).collect::<Vec<_>>().join(","));
+        let gates = gates(tickets);
+        let insert = Statement::new(link, sql).list(&gates).bind(rows).bind(gates.len() as i64);
+        match insert.execute(link).await? {
+            0 => Err(sqlx::Error::Configuration(
+                "the gates table has lost rows; run dlock's schema again".into(),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    async fn read(link: &mut Link<Self>, names: &[&[u8]]) -> sqlx::Result<Vec<TicketRow>> {
+        let sql = concat!(
+            "SELECT name, seq, id, permits, holder, TIMESTAMPDIFF(MICROSECOND, entered, UTC_TIMESTAMP(6)), ",
+            left!(),
+            " FROM dlock_tickets t FORCE INDEX (by_name) WHERE name IN (..)"
+        );
+        Statement::new(link, sql).list(names).rows(link).await
+    }
+
+    async fn present(link: &mut Link<Self>, tickets: &[At<'_>]) -> sqlx::Result<Vec<i64>> {
+        let sql = "SELECT seq FROM dlock_tickets t FORCE INDEX (PRIMARY)
+                   WHERE seq IN (..) AND NOT EXISTS (SELECT 1 FROM dlock_ended e WHERE e.seq = t.seq)";
+        Statement::new(link, sql).tickets(tickets).column(link).await
+    }
+
+    async fn delete(link: &mut Link<Self>, tickets: &[(At<'_>, String)]) -> sqlx::Result<Vec<i64>> {
+        // DELETE cannot skip locked rows, so a read finds those that are free.
+        let sql = "SELECT seq FROM dlock_tickets FORCE INDEX (PRIMARY) WHERE seq IN (..) FOR UPDATE SKIP LOCKED";
+        let asked: Vec<_> = tickets.iter().map(|(at, _)| at.seq).collect();
+        let free: Vec<i64> = Statement::new(link, sql).list(&asked).column(link).await?;
+        if !free.is_empty() {
+            let sql = "DELETE t FROM dlock_tickets t FORCE INDEX (PRIMARY) WHERE seq IN (..)";
+            Statement::new(link, sql).list(&free).execute(link).await?;
+        }
+        Ok(free)
+    }
+
+    async fn end(link: &mut Link<Self>, tickets: &[At<'_>]) -> sqlx::Result<()> {
+        let sql = "INSERT IGNORE INTO dlock_ended SELECT seq FROM dlock_tickets WHERE seq IN (..)";
+        Statement::new(link, sql).tickets(tickets).execute(link).await.map(drop)
+    }
+
+    async fn mark(link: &mut Link<Self>, tickets: &[At<'_>], keep: Duration) -> sqlx::Result<()> {
+        let sql = concat!(
+            "INSERT INTO dlock_marks (name, id, expires)
+             SELECT t.name, t.id, UTC_TIMESTAMP(6) + INTERVAL ? MICROSECOND
+             FROM dlock_tickets t FORCE INDEX (PRIMARY) WHERE t.seq IN (..) AND ",
+            left!(),
+            " > 0 LOCK IN SHARE MODE
+             ON DUPLICATE KEY UPDATE dlock_marks.id = VALUES(id),
+                 dlock_marks.expires = GREATEST(dlock_marks.expires, VALUES(expires))"
+        );
+        Statement::new(link, sql).bind(micros(keep)).tickets(tickets).execute(link).await.map(drop)
+    }
+
+    async fn marks(
+        link: &mut Link<Self>,
+        names: &[&[u8]],
+    ) -> sqlx::Result<Vec<(Vec<u8>, Vec<u8>)>> {
+        let sql = "SELECT name, id FROM dlock_marks FORCE INDEX (PRIMARY) WHERE name IN (..) AND expires > UTC_TIMESTAMP(6)";
+        Statement::new(link, sql).list(names).rows(link).await
+    }
+
+    async fn names(
+        link: &mut Link<Self>,
+        start: &[u8],
+        end: &[u8],
+        most: i64,
+    ) -> sqlx::Result<Vec<Vec<u8>>> {
+        let sql = "SELECT DISTINCT name FROM dlock_tickets WHERE name >= ? AND name < ? ORDER BY name LIMIT ?";
+        Statement::new(link, sql).bind(start).bind(end).bind(most).column(link).await
+    }
+
+    async fn dead(link: &mut Link<Self>, most: i64) -> sqlx::Result<Vec<(Vec<u8>, i64)>> {
+        let sql = concat!("SELECT name, seq FROM dlock_tickets t WHERE ", left!(), " <= 0 LIMIT ?");
+        Statement::new(link, sql).bind(most).rows(link).await
+    }
+
+    async fn purge(link: &mut Link<Self>, most: i64) -> sqlx::Result<u64> {
+        let mut deleted = 0;
+        for sql in [
+            "DELETE FROM dlock_leases WHERE expires < UTC_TIMESTAMP(6) LIMIT ?",
+            "DELETE FROM dlock_marks WHERE expires < UTC_TIMESTAMP(6) LIMIT ?",
+        ] {
+            deleted += Statement::new(link, sql).bind(most).execute(link).await?;
+        }
+        // A DELETE's subquery would wait for pinned tickets, and a plain read does not.
+        let sql = "SELECT seq FROM dlock_ended e WHERE NOT EXISTS (SELECT 1 FROM dlock_tickets t WHERE t.seq = e.seq) LIMIT ?";
+        let needless: Vec<i64> = Statement::new(link, sql).bind(most).column(link).await?;
+        if !needless.is_empty() {
+            deleted += Statement::new(link, "DELETE FROM dlock_ended WHERE seq IN (..)")
+                .list(&needless)
+                .execute(link)
+                .await?;
+        }
+        Ok(deleted)
+    }
+
+    async fn pin(
+        connection: &mut MySqlConnection,
+        settings: &Settings,
+        at: At<'_>,
+        id: &[u8],
+    ) -> sqlx::Result<bool> {
+        // Only MariaDB runs what is in this comment. A stricter limit of the user's own stands.
+        let limit = "/*M! SET SESSION idle_transaction_timeout =
+                     LEAST(LIMIT, IF(@@idle_transaction_timeout = 0, LIMIT, @@idle_transaction_timeout)) */";
+        let seconds = settings.pin_limit.as_millis().div_ceil(1000).to_string();
+        sqlx::raw_sql(AssertSqlSafe(limit.replace("LIMIT", &seconds)))
+            .execute(&mut *connection)
+            .await?;
+        // Under REPEATABLE READ a locking read of a missing row would lock its gap, and stall every
+        // other key. So this inserts a blank in its place, which nobody else ever sees.
+        let sql = "INSERT INTO dlock_tickets (seq, lease, entered, permits, name, id, holder)
+                   VALUES (?, 0, UTC_TIMESTAMP(6), 0, '', '', '') ON DUPLICATE KEY UPDATE seq = seq";
+        query(settings.sql(sql)).bind(at.seq).execute(&mut *connection).await?;
+        let sql = "SELECT id FROM dlock_tickets WHERE seq = ? FOR UPDATE";
+        let found: Vec<Vec<u8>> =
+            query_scalar(settings.sql(sql)).bind(at.seq).fetch_all(&mut *connection).await?;
+        if found == [id] {
+            return Ok(true);
+        }
+        let sql = "DELETE FROM dlock_tickets WHERE seq = ? AND name = ''";
+        query(settings.sql(sql)).bind(at.seq).execute(connection).await.map(|_| false)
+    }
+}

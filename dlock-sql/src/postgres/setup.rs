@@ -1,0 +1,148 @@
+//! Connecting to PostgreSQL, checking it, and listening to it.
+
+use super::GATE_CLASS;
+use crate::dialect::{Link, Statements};
+use crate::errors::{convert, no_tables, not_durable, standby};
+use crate::settings::{Settings, host};
+use crate::watches::Watches;
+use dlock_core::backend::Endpoint;
+use dlock_core::{Error, Result};
+use sqlx::postgres::{
+    PgConnectOptions, PgConnection, PgListener, PgPool, PgPoolOptions, PgSslMode,
+};
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Postgres, Row, query_as, raw_sql};
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::time::{sleep, timeout};
+
+/// How long the listener hears nothing before it asks for a sign of life.
+const SILENCE: Duration = Duration::from_secs(1);
+const RECONNECT: Duration = Duration::from_millis(250);
+
+pub fn options(endpoint: &mut Endpoint) -> Result<PgConnectOptions> {
+    let (name, port) = host(endpoint)?;
+    let mut options = PgConnectOptions::new_without_pgpass()
+        .host(name)
+        .port(port.unwrap_or(5432))
+        .application_name("dlock")
+        .extra_float_digits(None)
+        .disable_statement_logging();
+    if let Some(user) = &endpoint.user {
+        options = options.username(user);
+    }
+    if let Some(password) = &endpoint.password {
+        options = options.password(password);
+    }
+    if !endpoint.path.is_empty() {
+        options = options.database(&endpoint.path);
+    }
+    if let Some(tls) = endpoint.take_tls()? {
+        options = options.ssl_mode(PgSslMode::VerifyFull);
+        if let Some(ca) = tls.ca {
+            options = options.ssl_root_cert_from_pem(ca);
+        }
+        if let Some((cert, key)) = tls.identity {
+            options = options.ssl_client_cert_from_pem(cert).ssl_client_key_from_pem(key);
+        }
+    }
+    Ok(options)
+}
+
+pub async fn connect(
+    options: &PgConnectOptions,
+    settings: &Arc<Settings>,
+) -> Result<Link<Postgres>> {
+    let mut connection = options.connect().await.map_err(convert)?;
+    // The tables go from empty to large between two ANALYZEs, so plans must not follow statistics.
+    let sql = "SELECT pg_is_in_recovery() OR current_setting('default_transaction_read_only')::bool,
+                      current_setting('fsync')::bool,
+                      set_config('default_transaction_isolation', 'read committed', false),
+                      set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), false),
+                      set_config('statement_timeout', $1, false),
+                      set_config('enable_seqscan', 'off', false),
+                      set_config('enable_bitmapscan', 'off', false),
+                      set_config('enable_hashjoin', 'off', false),
+                      set_config('enable_mergejoin', 'off', false),
+                      set_config('enable_material', 'off', false),
+                      set_config('jit', 'off', false),
+                      set_config('plan_cache_mode', 'force_generic_plan', false)";
+    let limit = settings.timeout.as_millis().min(i32::MAX as u128).to_string();
+    let (read_only, fsync) =
+        query_as(sql).bind(limit).fetch_one(&mut connection).await.map_err(convert)?;
+    match (read_only, fsync) {
+        (true, _) => Err(standby()),
+        (_, false) if !settings.allow_non_durable => Err(not_durable("`fsync = on`")),
+        _ => Ok(Link { connection, settings: settings.clone() }),
+    }
+}
+
+pub async fn prepare(options: &PgConnectOptions, settings: &Arc<Settings>) -> Result<()> {
+    if is_pooled(options).await.map_err(convert)? {
+        return Err(Error::config(
+            "the URL leads to a pooler in transaction mode, which cannot carry LISTEN or session \
+             settings; give dlock the database's own address, or a pool in session mode",
+        ));
+    }
+    let Link { mut connection, .. } = connect(options, settings).await?;
+    let probe = "SELECT to_regclass('dlock_tickets') IS NOT NULL";
+    let (exists,): (bool,) =
+        query_as(settings.sql(probe)).fetch_one(&mut connection).await.map_err(convert)?;
+    if !exists {
+        // One implicit transaction. The lock keeps clients that start together from colliding.
+        let AssertSqlSafe(schema) = settings.sql(Postgres::SCHEMA);
+        let sql = format!("SELECT pg_advisory_xact_lock({GATE_CLASS}, -1); {schema}");
+        raw_sql(AssertSqlSafe(sql))
+            .execute(&mut connection)
+            .await
+            .map_err(|error| no_tables(&convert(error)))?;
+    }
+    connection.close().await.map_err(convert)
+}
+
+/// Whether connections share or change their server processes between transactions.
+async fn is_pooled(options: &PgConnectOptions) -> sqlx::Result<bool> {
+    async fn process(connection: &mut PgConnection) -> sqlx::Result<i32> {
+        raw_sql("SELECT pg_backend_pid()").fetch_one(connection).await?.try_get(0)
+    }
+    let (mut first, mut second) = tokio::try_join!(options.connect(), options.connect())?;
+    let mut seen = Vec::new();
+    for _ in 0..3 {
+        seen.push((process(&mut first).await?, process(&mut second).await?));
+    }
+    seen.push((process(&mut first).await?, seen[0].1));
+    seen.push((process(&mut first).await?, seen[0].1));
+    tokio::try_join!(first.close(), second.close())?;
+    Ok(seen[0].0 == seen[0].1 || seen.iter().any(|pair| *pair != seen[0]))
+}
+
+pub async fn listen(options: PgConnectOptions, settings: &Settings, watches: &Watches) {
+    loop {
+        // A new pool each time, so that a connection that has gone silent is never waited for.
+        let pool = PgPoolOptions::new().max_connections(1).max_lifetime(None).idle_timeout(None);
+        if let Err(error) = hear(&pool.connect_lazy_with(options.clone()), settings, watches).await
+        {
+            tracing::debug!(%error, "the listener's connection failed");
+        }
+        watches.set_listening(false);
+        sleep(RECONNECT).await;
+    }
+}
+
+async fn hear(
+    pool: &PgPool,
+    settings: &Settings,
+    watches: &Watches,
+) -> std::result::Result<(), Box<dyn std::error::Error + Send + Sync>> {
+    let mut listener = timeout(settings.timeout, PgListener::connect_with(pool)).await??;
+    listener.eager_reconnect(false);
+    timeout(settings.timeout, listener.listen(&settings.sql("dlock_news").0)).await??;
+    watches.set_listening(true);
+    loop {
+        match timeout(SILENCE, listener.try_recv()).await {
+            Ok(news) => drop(watches.hear(news?.ok_or("closed")?.payload())),
+            Err(_) => {
+                drop(timeout(settings.timeout, raw_sql("SELECT").execute(&mut listener)).await??)
+            }
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! The URL options that both dialects share.
+
+use dlock_core::backend::Endpoint;
+use dlock_core::{Error, Result};
+use sqlx::AssertSqlSafe;
+use std::time::Duration;
+
+/// What every table's name starts with in statements, and by default on the server.
+const DEFAULT_PREFIX: &str = "dlock_";
+
+pub struct Settings {
+    pub prefix: String,
+    pub timeout: Duration,
+    pub sweep: Duration,
+    pub pin_limit: Duration,
+    pub allow_non_durable: bool,
+    /// The namespace and a colon, which no namespace contains.
+    stem: String,
+}
+
+impl Settings {
+    pub fn take(endpoint: &mut Endpoint) -> Result<Self> {
+        let prefix = endpoint.take("table_prefix")?.unwrap_or_else(|| DEFAULT_PREFIX.into());
+        check_prefix(&prefix)?;
+        let mut span = |name, default| match endpoint.take_duration(name)?.unwrap_or(default) {
+            span if (Duration::from_millis(100)..=Duration::from_secs(86_400)).contains(&span) => {
+                Ok(span)
+            }
+            _ => Err(Error::config(format!("`{name}` must be from 100ms to 24h"))),
+        };
+        Ok(Self {
+            prefix,
+            sweep: span("sweep", Duration::from_secs(30))?,
+            pin_limit: span("pin_limit", Duration::from_secs(600))?,
+            allow_non_durable: endpoint.take_parsed("allow_non_durable")?.unwrap_or(false),
+            timeout: endpoint.timeout,
+            stem: format!("{}:", endpoint.namespace),
+        })
+    }
+
+    /// A statement with this client's table names. Nothing else is ever written into one.
+    pub fn sql(&self, text: &str) -> AssertSqlSafe<String> {
+        AssertSqlSafe(with_prefix(text, &self.prefix))
+    }
+
+    /// The stored name of a key.
+    pub fn name(&self, key: &str) -> Vec<u8> {
+        [self.stem.as_bytes(), key.as_bytes()].concat()
+    }
+
+    pub fn key<'a>(&self, name: &'a [u8]) -> Option<&'a str> {
+        str::from_utf8(name).ok()?.strip_prefix(&self.stem)
+    }
+}
+
+pub fn with_prefix(text: &str, prefix: &str) -> String {
+    text.replace(DEFAULT_PREFIX, prefix)
+}
+
+pub fn check_prefix(prefix: &str) -> Result<()> {
+    let plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'_';
+    if prefix.len() <= 40 && prefix.bytes().all(plain) && prefix.starts_with(char::is_lowercase) {
+        return Ok(());
+    }
+    Err(Error::config("`table_prefix` is 1 to 40 of a-z, 0-9 and `_`, and starts with a letter"))
+}
+
+/// The one host of a SQL URL.
+pub fn host(endpoint: &Endpoint) -> Result<&(String, Option<u16>)> {
+    match &endpoint.hosts[..] {
+        [host] => Ok(host),
+        _ => Err(Error::config(format!("a {}:// URL names one host", endpoint.scheme))),
+    }
+}
