@@ -1,12 +1,12 @@
 CREATE TABLE IF NOT EXISTS dlock_leases (
     id bigint PRIMARY KEY,
-    expires datetime(6) NOT NULL
+    expires DATETIME(6) NOT NULL
 ) ENGINE = InnoDB;
 
 CREATE TABLE IF NOT EXISTS dlock_marks (
     name varbinary(577) PRIMARY KEY,
     id binary(16) NOT NULL,
-    expires datetime(6) NOT NULL,
+    expires DATETIME(6) NOT NULL,
     KEY by_expiry (expires)
 ) ENGINE = InnoDB;
 
@@ -17,7 +17,7 @@ CREATE TABLE IF NOT EXISTS dlock_ended (
 CREATE TABLE IF NOT EXISTS dlock_tickets (
     seq bigint AUTO_INCREMENT PRIMARY KEY,
     lease bigint NOT NULL,
-    entered datetime(6) NOT NULL,
+    entered DATETIME(6) NOT NULL,
     permits int NOT NULL,
     name varbinary(577) NOT NULL,
     id binary(16) NOT NULL,

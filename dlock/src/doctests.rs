@@ -34,3 +34,11 @@ mod etcd_page {}
 #[cfg(feature = "zk")]
 #[doc = include_str!("../../docs/zookeeper.md")]
 mod zookeeper_page {}
+
+#[cfg(feature = "postgres")]
+#[doc = include_str!("../../docs/sql.md")]
+mod sql_page {}
+
+#[cfg(feature = "postgres")]
+#[doc = include_str!("../../docs/transactions.md")]
+mod transactions_page {}

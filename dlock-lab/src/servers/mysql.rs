@@ -1,4 +1,4 @@
-//! One MariaDB server.
+//! One MariaDB server, or Oracle's MySQL if `DLOCK_MYSQLD` is the absolute path of its `mysqld`.
 
 use super::{Port, Process};
 use std::io::Read;
@@ -10,6 +10,10 @@ const SETUP: &str = "CREATE DATABASE IF NOT EXISTS shop;
 CREATE USER IF NOT EXISTS 'dlock'@'127.0.0.1' IDENTIFIED BY 'secret';
 GRANT ALL ON *.* TO 'dlock'@'127.0.0.1' WITH GRANT OPTION;
 ";
+
+const MARIADB_OPTIONS: &[&str] = &["--innodb-log-file-size=16M"];
+/// The X plugin would listen on a fixed port.
+const ORACLE_OPTIONS: &[&str] = &["--innodb-redo-log-capacity=16M", "--loose-mysqlx=OFF"];
 
 /// A server with durable commits and a database `shop`, whose superuser `dlock` has the password
 /// `secret`. It derefs to its [`Process`].
@@ -35,11 +39,18 @@ impl MySql {
             format!("--datadir={directory}/data"),
             format!("--tmpdir={directory}"),
         ];
-        common.extend(["--skip-name-resolve", "--innodb-log-file-size=16M"].map(String::from));
+        common.push("--skip-name-resolve".into());
         common.extend(rustix::process::geteuid().is_root().then(|| "--user=root".into()));
-        let install =
-            Command::new("mariadb-install-db").args(&common).arg("--skip-test-db").output();
-        let install = install.expect("`scripts/test` installs MariaDB");
+        let oracle = std::env::var("DLOCK_MYSQLD").ok();
+        let (program, installer, install_option, options) = match oracle.as_deref() {
+            Some(mysqld) => (mysqld, mysqld, "--initialize-insecure", ORACLE_OPTIONS),
+            None => ("/usr/sbin/mariadbd", "mariadb-install-db", "--skip-test-db", MARIADB_OPTIONS),
+        };
+        common.extend(options.iter().map(ToString::to_string));
+        let install = Command::new(installer).args(&common).arg(install_option).output();
+        let install = install.unwrap_or_else(|error| {
+            panic!("cannot run {installer}: {error}; `scripts/test` installs MariaDB")
+        });
         assert!(install.status.success(), "{}", String::from_utf8_lossy(&install.stderr));
         let own = [
             format!("--port={port}"),
@@ -49,12 +60,7 @@ impl MySql {
         let fixed =
             ["--bind-address=127.0.0.1", "--max-connections=1000", "--max-connect-errors=1000000"];
         let rest = fixed.iter().chain(arguments).map(ToString::to_string);
-        let command = ["/usr/sbin/mariadbd".into()]
-            .into_iter()
-            .chain(common)
-            .chain(own)
-            .chain(rest)
-            .collect();
+        let command = [program.into()].into_iter().chain(common).chain(own).chain(rest).collect();
         let server = Self { process, port, command };
         server.restart();
         server
