@@ -40,25 +40,25 @@ impl<D: Dialect> SqlBackend<D> {
         endpoint.finish()?;
         let (host, limit) = (Host::library(), settings.timeout);
         let watches = Arc::new(Watches::default());
-        let sender = Sender::<D> {
+        let sender = || Sender::<D> {
             options: options.clone(),
             settings: settings.clone(),
             watches: watches.clone(),
         };
-        let prepare = async move {
-            timeout(limit, D::prepare(&sender.options, &sender.settings))
-                .await
-                .map(|done| done.map(|()| sender))
-        };
-        let Ok(Ok(sender)) = host.spawn(prepare).await else {
+        let first = sender();
+        let prepare =
+            async move { timeout(limit, D::prepare(&first.options, &first.settings)).await };
+        let Ok(Ok(prepared)) = host.spawn(prepare).await else {
             return Err(Error::unavailable(format!("{endpoint} did not answer within {limit:?}")));
         };
-        let batcher =
-            Arc::new(Batcher::new(sender?, Limits { batch: BATCH, in_flight: 2, timeout: limit }));
+        prepared?;
+        let limits = Limits { batch: BATCH, in_flight: 2, timeout: limit };
+        let (batcher, renewals) =
+            (Arc::new(Batcher::new(sender(), limits)), Batcher::new(sender(), limits));
         let sweeper = host.spawn(sweep(Arc::downgrade(&batcher), settings.sweep));
         let listener = host.spawn(D::listen(options, settings, watches));
         let tasks = [sweeper.abort_handle(), listener.abort_handle()];
-        Ok(Self { sessions: Sessions::new(Client { batcher }, limit), tasks })
+        Ok(Self { sessions: Sessions::new(Client { batcher, renewals }, limit), tasks })
     }
 
     /// The statements that create the tables, for those who run their own migrations. The default
@@ -212,6 +212,7 @@ impl<D: Dialect> DistributedLock for SqlBackend<D> {
         self.tasks.iter().for_each(AbortHandle::abort);
         self.sessions.close().await;
         self.client().batcher.disconnect();
+        self.client().renewals.disconnect();
     }
 }
 

@@ -7,7 +7,6 @@ use crate::watches::Watches;
 use dlock_core::backend::{Batcher, Session, SessionServer, TicketId};
 use dlock_core::{Error, Key, Result};
 use parking_lot::Mutex;
-
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -17,7 +16,6 @@ pub struct Record {
     pub name: Vec<u8>,
     /// Known once the row has been read back.
     pub seq: OnceLock<i64>,
-
     pub watching: Mutex<Vec<i64>>,
     pub watches: Arc<Watches>,
     pub settings: Arc<Settings>,
@@ -47,6 +45,8 @@ impl Drop for Record {
 
 pub struct Client<D: Dialect> {
     pub batcher: Arc<Batcher<Sender<D>>>,
+    /// Connections for leases alone, which never wait behind a gate or a sweep.
+    pub renewals: Batcher<Sender<D>>,
 }
 
 impl<D: Dialect> Client<D> {
@@ -56,7 +56,6 @@ impl<D: Dialect> Client<D> {
             id,
             name: settings.name(key.as_str()),
             seq: OnceLock::new(),
-
             watching: Mutex::default(),
             watches: watches.clone(),
             settings: settings.clone(),
@@ -65,7 +64,10 @@ impl<D: Dialect> Client<D> {
 
     /// Submits at once, so that calls made together share a batch.
     pub fn ask(&self, op: Op) -> impl Future<Output = Result<bool>> + use<D> {
-        let reply = self.batcher.submit(op);
+        let reply = match op {
+            Op::OpenLease(..) | Op::ExtendLease(..) | Op::IsPresent(_) => self.renewals.submit(op),
+            _ => self.batcher.submit(op),
+        };
         async { reply.await.and_then(verdict) }
     }
 }

@@ -32,6 +32,7 @@ pub fn gone(seq: i64, front: bool) -> String {
     format!("{} {seq}", if front { "front" } else { "gone" })
 }
 
+#[cfg(feature = "postgres")]
 pub fn ended(seq: i64) -> String {
     format!("ended {seq}")
 }

@@ -3,6 +3,7 @@
 mod certificates;
 mod etcd;
 mod mysql;
+mod pgbouncer;
 mod port;
 mod postgres;
 mod process;
@@ -13,6 +14,7 @@ pub use self::redis::Redis;
 pub use certificates::Certificates;
 pub use etcd::Etcd;
 pub use mysql::MySql;
+pub use pgbouncer::PgBouncer;
 pub use port::Port;
 pub use postgres::Postgres;
 pub use process::Process;

@@ -1,8 +1,9 @@
 //! One PostgreSQL server.
 
-use super::{Port, Process};
+use super::{Certificates, Port, Process};
 use std::net::SocketAddr;
 use std::ops::Deref;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 
@@ -30,11 +31,37 @@ impl Postgres {
         server
     }
 
-    /// Kills the server if it runs, and starts it again on the same port and directory.
+    /// Starts a server that offers TLS.
+    pub fn start_with_tls(certificates: &Certificates) -> Self {
+        let mut server = Self::start();
+        let owner = std::fs::metadata(server.directory()).expect("a directory").uid();
+        for (from, to) in [("server.pem", "data/server.crt"), ("server.key", "data/server.key")] {
+            let to = server.directory().join(to);
+            std::fs::copy(certificates.path(from), &to).expect("a copy");
+            std::os::unix::fs::chown(to, Some(owner), None).expect("a new owner");
+        }
+        server.command.push("--ssl=on".into());
+        server.restart();
+        server
+    }
+
+    /// Starts a hot standby of this server.
+    pub fn standby(&self) -> Self {
+        let standby = Self::prepare(&[]);
+        let options = format!("-D data -R --no-sync -c fast -d {}", self.url());
+        assert!(standby.run("pg_basebackup", &options), "pg_basebackup failed");
+        standby.restart();
+        standby
+    }
+
+    /// Crashes the server if it runs, and starts it again on the same port and directory.
     pub fn restart(&self) {
-        self.process.start(&self.command, || {
-            self.run("pg_isready", &format!("-q -h 127.0.0.1 -p {}", self.port))
-        });
+        let is_ready = || self.run("pg_isready", &format!("-q -h 127.0.0.1 -p {}", self.port));
+        // This writes no checkpoint. Unlike SIGKILL, it leaves no child to hold the shared memory.
+        if is_ready() {
+            self.run("pg_ctl", "stop -D data -m immediate");
+        }
+        self.process.start(&self.command, is_ready);
     }
 
     /// The server's address.

@@ -1,3 +1,9 @@
 //! The SQL backends, on real servers.
 
 mod conformance;
+mod connect;
+mod example;
+mod layout;
+mod pinning;
+mod recovery;
+mod support;

@@ -159,15 +159,24 @@ impl Statements for MySql {
     }
 
     async fn delete(link: &mut Link<Self>, tickets: &[(At<'_>, String)]) -> sqlx::Result<Vec<i64>> {
-        // DELETE cannot skip locked rows, so a read finds those that are free.
+        // DELETE cannot say which rows it took, so a read finds those that are free.
         let sql = "SELECT seq FROM dlock_tickets FORCE INDEX (PRIMARY) WHERE seq IN (..) FOR UPDATE SKIP LOCKED";
         let asked: Vec<_> = tickets.iter().map(|(at, _)| at.seq).collect();
         let free: Vec<i64> = Statement::new(link, sql).list(&asked).column(link).await?;
-        if !free.is_empty() {
-            let sql = "DELETE t FROM dlock_tickets t FORCE INDEX (PRIMARY) WHERE seq IN (..)";
-            Statement::new(link, sql).list(&free).execute(link).await?;
+        if free.is_empty() {
+            return Ok(free);
         }
-        Ok(free)
+        // One may have been pinned since, and to wait for it would stall the whole batch.
+        let sql = "DELETE t FROM (
+                       SELECT seq FROM dlock_tickets FORCE INDEX (PRIMARY) WHERE seq IN (..)
+                       LIMIT 1000000 FOR UPDATE SKIP LOCKED) free
+                   STRAIGHT_JOIN dlock_tickets t FORCE INDEX (PRIMARY) ON t.seq = free.seq";
+        if Statement::new(link, sql).list(&free).execute(link).await? == free.len() as u64 {
+            return Ok(free);
+        }
+        let sql = "SELECT seq FROM dlock_tickets WHERE seq IN (..)";
+        let left: Vec<i64> = Statement::new(link, sql).list(&free).column(link).await?;
+        Ok(free.into_iter().filter(|seq| !left.contains(seq)).collect())
     }
 
     async fn end(link: &mut Link<Self>, tickets: &[At<'_>]) -> sqlx::Result<()> {
@@ -245,11 +254,13 @@ impl Statements for MySql {
             .execute(&mut *connection)
             .await?;
         // Under REPEATABLE READ a locking read of a missing row would lock its gap, and stall every
-        // other key. So this inserts a blank in its place, which nobody else ever sees.
-        let sql = "INSERT INTO dlock_tickets (seq, lease, entered, permits, name, id, holder)
-                   VALUES (?, 0, UTC_TIMESTAMP(6), 0, '', '', '') ON DUPLICATE KEY UPDATE seq = seq";
+        // other key. So this inserts a blank in its place, which nobody else ever sees. The
+        // lock on a row that is there is shared, so the ticket can still be marked, or pinned again.
+        let sql =
+            "INSERT IGNORE INTO dlock_tickets (seq, lease, entered, permits, name, id, holder)
+                   VALUES (?, 0, UTC_TIMESTAMP(6), 0, '', '', '')";
         query(settings.sql(sql)).bind(at.seq).execute(&mut *connection).await?;
-        let sql = "SELECT id FROM dlock_tickets WHERE seq = ? FOR UPDATE";
+        let sql = "SELECT id FROM dlock_tickets WHERE seq = ? LOCK IN SHARE MODE";
         let found: Vec<Vec<u8>> =
             query_scalar(settings.sql(sql)).bind(at.seq).fetch_all(&mut *connection).await?;
         if found == [id] {

@@ -15,11 +15,12 @@ use std::time::Duration;
 /// The first half of the gates' advisory lock keys: "dlck" in ASCII.
 const GATE_CLASS: i32 = 0x646c_636b;
 
-/// The microseconds that ticket `t` has left.
+/// The microseconds that ticket `t` has left. Only `now()` is from before the snapshot: by a later
+/// time, a slow statement would find a lease expired whose renewals it cannot see.
 macro_rules! left {
     () => {
         "coalesce((
-            SELECT (date_part('epoch', expires - clock_timestamp()) * 1e6)::int8 FROM dlock_leases
+            SELECT (date_part('epoch', expires - now()) * 1e6)::int8 FROM dlock_leases
             WHERE id = t.lease AND NOT EXISTS (SELECT FROM dlock_ended WHERE seq = t.seq)), 0)"
     };
 }
@@ -188,8 +189,7 @@ impl Statements for Postgres {
         link: &mut Link<Self>,
         names: &[&[u8]],
     ) -> sqlx::Result<Vec<(Vec<u8>, Vec<u8>)>> {
-        let sql =
-            "SELECT name, id FROM dlock_marks WHERE name = ANY($1) AND expires > clock_timestamp()";
+        let sql = "SELECT name, id FROM dlock_marks WHERE name = ANY($1) AND expires > now()";
         query_as(link.settings.sql(sql)).bind(names).fetch_all(&mut link.connection).await
     }
 
@@ -244,6 +244,12 @@ impl Statements for Postgres {
             .bind(at.seq)
             .bind(id)
             .bind(settings.pin_limit.as_millis() as i64);
-        Ok(pin.fetch_optional(connection).await?.is_some())
+        match pin.fetch_optional(connection).await {
+            // The row was deleted after the transaction's snapshot.
+            Err(sqlx::Error::Database(error)) if error.code().as_deref() == Some("40001") => {
+                Ok(false)
+            }
+            found => Ok(found?.is_some()),
+        }
     }
 }

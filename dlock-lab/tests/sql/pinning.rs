@@ -1,0 +1,185 @@
+//! Locks that end with a transaction.
+
+use crate::support::*;
+use dlock::ErrorKind;
+use dlock_sql::{LockIn, PinTo};
+use std::time::Duration;
+use tokio::time::sleep;
+
+on_both!(
+    the_next_caller_waits_for_the_end_and_sees_the_writes,
+    the_key_is_free_right_after_the_commit,
+    a_lost_holder_cannot_pin_and_stalls_nobody,
+    a_pin_outlasts_a_silent_holders_lease,
+    a_pin_outlasts_force_release,
+    nothing_is_handed_over_past_a_pin,
+    a_pinned_lock_is_renewed_and_stalls_no_other_key,
+    a_pinned_lock_can_be_pinned_again_and_marked,
+    a_silent_transaction_is_ended,
+    another_backends_lock_cannot_be_pinned,
+);
+
+const LEVELS: [&str; 2] = [COMMITTED, REPEATABLE];
+
+async fn the_next_caller_waits_for_the_end_and_sees_the_writes<D: Db>() {
+    let site = Site::<D>::new();
+    let (a, b) = (site.client().await, site.client().await);
+    site.run("CREATE TABLE ~stock (n int); INSERT INTO ~stock VALUES (0)").await;
+    for (level, commits, expected) in [
+        (COMMITTED, true, "1"),
+        (COMMITTED, false, "1"),
+        (REPEATABLE, true, "2"),
+        (REPEATABLE, false, "2"),
+    ] {
+        let (mut first, mut second) = (site.begin(level).await, site.begin(level).await);
+        let earlier = a.lock_in(&mut first, "k").await.unwrap();
+        let writer = async {
+            has_waiter(&a, "k").await;
+            sleep(Duration::from_millis(200)).await;
+            site.run_on(&mut first, "UPDATE ~stock SET n = n + 1").await;
+            assert_eq!(a.inspect("k").await.unwrap().holders[0].token, Some(earlier));
+            if commits { first.commit().await } else { first.rollback().await }.unwrap();
+        };
+        let reader = async {
+            let later = b.lock("k").wait(PROMPTLY).pin_to(&mut second).await.unwrap();
+            assert!(later > earlier);
+            assert_eq!(site.run_on(&mut second, "SELECT n FROM ~stock").await, [expected]);
+            second.commit().await.unwrap();
+        };
+        tokio::join!(writer, reader);
+    }
+}
+
+async fn the_key_is_free_right_after_the_commit<D: Db>() {
+    let site = Site::<D>::new();
+    let (a, b) = (site.client().await, site.client().await);
+    for (level, next) in LEVELS.into_iter().flat_map(|level| [(level, &a), (level, &b)]) {
+        let mut tx = site.begin(level).await;
+        a.lock_in(&mut tx, "k").await.unwrap();
+        assert!(is_busy(next, "k").await);
+        tx.commit().await.unwrap();
+        next.try_lock("k").await.unwrap().expect("the key is free").release().await.unwrap();
+    }
+}
+
+async fn a_lost_holder_cannot_pin_and_stalls_nobody<D: Db>() {
+    let site = Site::<D>::new();
+    let (a, b) = (site.client().await, site.client().await);
+    for (level, old_snapshot) in [(COMMITTED, true), (REPEATABLE, false), (REPEATABLE, true)] {
+        let (guard, mut tx) = (take(&a, "k").await, site.begin(level).await);
+        if old_snapshot {
+            site.run_on(&mut tx, "SELECT count(*) FROM ~tickets").await;
+        }
+        // Nothing tells the holder of this, so only the database can refuse the pin.
+        site.run("DELETE FROM ~tickets").await;
+        assert_eq!(guard.pin_to(&mut tx).await.unwrap_err().kind(), ErrorKind::Lost);
+        let _ = promptly(guard.release()).await;
+        for key in ["k", "a", "z"] {
+            b.try_lock(key).await.unwrap().unwrap().release().await.unwrap();
+        }
+        tx.commit().await.unwrap();
+        assert_eq!(site.run("SELECT count(*) FROM ~tickets").await, ["0"]);
+    }
+}
+
+async fn a_pin_outlasts_a_silent_holders_lease<D: Db>() {
+    let case = async |level| {
+        let site = Site::<D>::new();
+        let ((a, network), b) = (site.proxied().await, client(&site.url("sweep=200ms")).await);
+        let (guard, mut tx) = (a.lock("k").lease(LEASE).await.unwrap(), site.begin(level).await);
+        guard.pin_to(&mut tx).await.unwrap();
+        network.silence();
+        let swept = async || site.run("SELECT id FROM ~leases").await.is_empty();
+        eventually("the lease is swept", swept).await;
+        assert!(!guard.is_held() && is_busy(&b, "k").await);
+        tx.commit().await.unwrap();
+        assert!(take(&b, "k").await.token() > guard.token());
+    };
+    tokio::join!(case(COMMITTED), case(REPEATABLE));
+}
+
+async fn a_pin_outlasts_force_release<D: Db>() {
+    let site = Site::<D>::new();
+    let (a, b) = (site.client().await, site.client().await);
+    for level in LEVELS {
+        let (guard, mut tx) = (a.lock("k").lease(LEASE).await.unwrap(), site.begin(level).await);
+        let token = guard.pin_to(&mut tx).await.unwrap();
+        assert!(b.force_release("k", token).await.unwrap());
+        promptly(guard.lost()).await;
+        assert!(is_busy(&b, "k").await);
+        tx.rollback().await.unwrap();
+        take(&b, "k").await.release().await.unwrap();
+    }
+}
+
+async fn nothing_is_handed_over_past_a_pin<D: Db>() {
+    let site = Site::<D>::new();
+    let locks = site.client().await;
+    // Hand-over needs a release within 2 ms of the grant, which only some rounds will manage.
+    for level in LEVELS.repeat(10) {
+        let mut tx = site.begin(level).await;
+        let wait = Duration::from_millis(100);
+        let (first, second) = tokio::join!(
+            biased;
+            locks.lock_in(&mut tx, "k"),
+            locks.lock("k").wait(wait).into_future(),
+        );
+        first.unwrap();
+        assert_eq!(second.unwrap_err().kind(), ErrorKind::Busy);
+        tx.commit().await.unwrap();
+    }
+}
+
+async fn a_pinned_lock_is_renewed_and_stalls_no_other_key<D: Db>() {
+    let case = async |level| {
+        let site = Site::<D>::new();
+        let (a, b) = (client(&site.url("sweep=200ms")).await, site.client().await);
+        let (guard, mut tx) = (a.lock("k").lease(LEASE).await.unwrap(), site.begin(level).await);
+        guard.pin_to(&mut tx).await.unwrap();
+        let holder = async {
+            has_waiter(&a, "k").await;
+            for (locks, key) in [(&a, "j"), (&b, "j"), (&a, "l"), (&b, "l")] {
+                locks.try_lock(key).await.unwrap().unwrap().release().await.unwrap();
+                sleep(LEASE / 3).await;
+            }
+            guard.pin_to(&mut tx).await.unwrap();
+            guard.release().await.unwrap();
+            tx.commit().await.unwrap();
+        };
+        tokio::join!(holder, b.lock("k").wait(PROMPTLY * 2).into_future()).1.unwrap().is_held()
+    };
+    assert_eq!(tokio::join!(case(COMMITTED), case(REPEATABLE)), (true, true));
+}
+
+async fn a_pinned_lock_can_be_pinned_again_and_marked<D: Db>() {
+    let site = Site::<D>::new();
+    let (locks, keep) = (site.client().await, Duration::from_secs(60));
+    let (mut first, mut second) = (site.begin(COMMITTED).await, site.begin(REPEATABLE).await);
+    let job = locks.lock("k").once(keep, async |held| {
+        held.pin_to(&mut first).await?;
+        held.pin_to(&mut second).await
+    });
+    assert!(matches!(promptly(job).await.unwrap(), dlock::Once::Ran(_)));
+    first.commit().await.unwrap();
+    assert!(is_busy(&locks, "k").await);
+    second.commit().await.unwrap();
+    assert!(locks.lock("k").unless_done(keep).await.unwrap().is_none());
+}
+
+async fn a_silent_transaction_is_ended<D: Db>() {
+    let site = Site::<D>::new();
+    let (a, b) = (client(&site.url("pin_limit=2s")).await, site.client().await);
+    site.run("CREATE TABLE ~stock (n int)").await;
+    let mut tx = site.begin(COMMITTED).await;
+    a.lock_in(&mut tx, "k").await.unwrap();
+    site.run_on(&mut tx, "INSERT INTO ~stock VALUES (1)").await;
+    let _next = take(&b, "k").await;
+    assert!(tx.commit().await.is_err());
+    assert_eq!(site.run("SELECT count(*) FROM ~stock").await, ["0"]);
+}
+
+async fn another_backends_lock_cannot_be_pinned<D: Db>() {
+    let site = Site::<D>::new();
+    let error = dlock::local().lock_in(&mut site.begin(COMMITTED).await, "k").await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unsupported);
+}

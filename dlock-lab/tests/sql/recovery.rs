@@ -1,0 +1,129 @@
+//! Crashes, dead clients and wrong clocks.
+
+use crate::support::*;
+use dlock_sql::{LockIn, PinTo};
+use rustix::process::{Pid, Signal, kill_process};
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, SystemTime};
+use tokio::time::sleep;
+
+on_both!(
+    holders_and_tokens_survive_a_crash,
+    a_dead_clients_open_connections_keep_nothing,
+    clocks_and_zones_of_clients_do_not_matter,
+    a_frozen_holders_pin_lasts_until_it_is_killed,
+);
+
+const CHILD_URL: &str = "DLOCK_SQL_CHILD_URL";
+
+/// Another process that runs the current test, and there holds `k` until its input ends.
+struct Holder {
+    process: Child,
+    clock: u64,
+}
+
+fn wall_clock() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs()
+}
+
+impl Holder {
+    fn start(url: &str, environment: &[(&str, &str)]) -> Self {
+        let mut command = Command::new(std::env::current_exe().unwrap());
+        command.args(["--exact", std::thread::current().name().unwrap(), "--nocapture"]);
+        command.env(CHILD_URL, url).envs(environment.iter().copied());
+        let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut lines = BufReader::new(process.stdout.as_mut().unwrap()).lines();
+        let clock = lines.find_map(|line| line.ok()?.split_once("held at ")?.1.parse().ok());
+        Self { process, clock: clock.expect("the child takes the lock") }
+    }
+
+    /// Plays the holder if this is that process, and says whether it is.
+    async fn play<D: Db>(pins: bool) -> bool {
+        let Ok(url) = std::env::var(CHILD_URL) else { return false };
+        let guard = client(&url).await.lock("k").lease(LEASE).await.unwrap();
+        let pool = dlock_sql::sqlx::Pool::<D>::connect_lazy(url.split('?').next().unwrap());
+        let mut tx = pool.unwrap().begin().await.unwrap();
+        if pins {
+            guard.pin_to(&mut tx).await.unwrap();
+        }
+        println!("held at {}", wall_clock());
+        std::io::stdin().lines().next();
+        true
+    }
+}
+
+impl Drop for Holder {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+async fn holders_and_tokens_survive_a_crash<D: Db>() {
+    let (url, crash) = D::own();
+    let (a, b) = (client(&url).await, client(&url).await);
+    let held = take(&a, "held").await;
+    let released = take(&a, "released").await;
+    let last = released.token();
+    released.release().await.unwrap();
+    crash();
+    assert!(take(&b, "released").await.token() > last);
+    assert!(is_busy(&b, "held").await);
+    let mut least = held.remaining();
+    eventually("a renewal", async || {
+        least = least.min(held.remaining());
+        held.remaining() > least + Duration::from_secs(1)
+    })
+    .await;
+    let release = async {
+        has_waiter(&b, "held").await;
+        held.release().await.unwrap();
+    };
+    assert!(tokio::join!(release, take(&b, "held")).1.token() > last);
+}
+
+async fn a_dead_clients_open_connections_keep_nothing<D: Db>() {
+    let site = Site::<D>::new();
+    let ((a, network), b) = (site.proxied().await, site.client().await);
+    let guard = a.lock("k").lease(LEASE).await.unwrap();
+    network.silence();
+    let _next = take(&b, "k").await;
+    assert!(!guard.is_held());
+}
+
+async fn clocks_and_zones_of_clients_do_not_matter<D: Db>() {
+    if Holder::play::<D>(false).await {
+        return;
+    }
+    let library = Command::new("faketime").args(["now", "printenv", "LD_PRELOAD"]).output();
+    let library = String::from_utf8(library.expect("faketime is installed").stdout).unwrap();
+    for (offset, zone) in [("+10m", "AHEAD-14"), ("-10m", "BEHIND+12")] {
+        let site = Site::<D>::new();
+        let environment = [
+            ("LD_PRELOAD", library.trim()),
+            ("FAKETIME", offset),
+            ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
+            ("TZ", zone),
+        ];
+        let (locks, holder) = (site.client().await, Holder::start(&site.url(""), &environment));
+        assert!(holder.clock.abs_diff(wall_clock()) > 500);
+        sleep(LEASE * 4 / 3).await;
+        assert!(is_busy(&locks, "k").await);
+        drop(holder);
+        assert!(take(&locks, "k").await.is_held());
+    }
+}
+
+async fn a_frozen_holders_pin_lasts_until_it_is_killed<D: Db>() {
+    if Holder::play::<D>(true).await {
+        return;
+    }
+    let site = Site::<D>::new();
+    let (locks, holder) = (site.client().await, Holder::start(&site.url(""), &[]));
+    kill_process(Pid::from_child(&holder.process), Signal::STOP).unwrap();
+    sleep(LEASE * 4 / 3).await;
+    assert!(is_busy(&locks, "k").await);
+    drop(holder);
+    locks.lock_in(&mut site.begin(REPEATABLE).await, "k").await.unwrap();
+}

@@ -1,0 +1,154 @@
+//! What the SQL tests share.
+
+use dlock::{Guard, Locker};
+use dlock_conformance::Proxy;
+use dlock_lab::servers;
+use dlock_sql::Dialect;
+use dlock_sql::sqlx::{self, AssertSqlSafe, Pool, Row, Transaction, pool::PoolOptions};
+use std::net::SocketAddr;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+use tokio::time::{sleep, timeout};
+
+/// Far below the default lease, and so below any expiry that could hide a fault.
+pub const PROMPTLY: Duration = Duration::from_secs(8);
+pub const LEASE: Duration = Duration::from_secs(3);
+pub const COMMITTED: &str = "READ COMMITTED";
+pub const REPEATABLE: &str = "REPEATABLE READ";
+
+pub static POSTGRES: LazyLock<servers::Postgres> = LazyLock::new(servers::Postgres::start);
+pub static MYSQL: LazyLock<servers::MySql> = LazyLock::new(servers::MySql::start);
+
+/// Makes a test for each database of each generic function.
+macro_rules! on_both {
+    ($($test:ident),* $(,)?) => {
+        $(mod $test {
+            #[tokio::test]
+            async fn postgres() {
+                super::$test::<dlock_sql::sqlx::Postgres>().await;
+            }
+
+            #[tokio::test]
+            async fn mysql() {
+                super::$test::<dlock_sql::sqlx::MySql>().await;
+            }
+        })*
+    };
+}
+pub(crate) use on_both;
+
+pub trait Db: Dialect {
+    /// The shared server's URL and address.
+    fn shared() -> (String, SocketAddr);
+
+    /// A server of one test's own: its URL, and what crashes and restarts it.
+    fn own() -> (String, impl Fn());
+
+    /// Runs statements, and gives the first column of their rows as text.
+    async fn run(connection: &mut Self::Connection, sql: &str) -> sqlx::Result<Vec<String>>;
+
+    fn either<T>(postgres: T, mysql: T) -> T {
+        if Self::NAME == "PostgreSQL" { postgres } else { mysql }
+    }
+}
+
+macro_rules! db {
+    ($name:ident, $shared:ident) => {
+        impl Db for sqlx::$name {
+            fn shared() -> (String, SocketAddr) {
+                ($shared.url(), $shared.address())
+            }
+
+            fn own() -> (String, impl Fn()) {
+                let server = servers::$name::start();
+                (server.url(), move || server.restart())
+            }
+
+            async fn run(
+                connection: &mut Self::Connection,
+                sql: &str,
+            ) -> sqlx::Result<Vec<String>> {
+                let rows = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(connection).await?;
+                rows.iter().map(|row| row.try_get_unchecked(0)).collect()
+            }
+        }
+    };
+}
+db!(Postgres, POSTGRES);
+db!(MySql, MYSQL);
+
+/// One test's tables on the shared server, and an application's pool. In its statements, `~` stands
+/// for the tables' prefix.
+pub struct Site<D: Db> {
+    pub prefix: String,
+    pub pool: Pool<D>,
+}
+
+impl<D: Db> Site<D> {
+    pub fn new() -> Self {
+        static SITES: AtomicUsize = AtomicUsize::new(0);
+        let pool = PoolOptions::new().max_connections(4).connect_lazy(&D::shared().0).unwrap();
+        Self { prefix: format!("site{}_", SITES.fetch_add(1, SeqCst)), pool }
+    }
+
+    pub fn url(&self, options: &str) -> String {
+        format!("{}?table_prefix={}&{options}", D::shared().0, self.prefix)
+    }
+
+    pub async fn client(&self) -> Locker {
+        client(&self.url("")).await
+    }
+
+    pub async fn proxied(&self) -> (Locker, Proxy) {
+        let (proxy, address) = (Proxy::start(), D::shared().1);
+        let url = self.url("").replace(&address.to_string(), &proxy.route(address).to_string());
+        (client(&url).await, proxy)
+    }
+
+    pub async fn run(&self, sql: &str) -> Vec<String> {
+        self.run_on(&mut self.pool.acquire().await.unwrap(), sql).await
+    }
+
+    pub async fn run_on(&self, connection: &mut D::Connection, sql: &str) -> Vec<String> {
+        D::run(connection, &sql.replace('~', &self.prefix)).await.unwrap()
+    }
+
+    pub async fn begin(&self, level: &str) -> Transaction<'static, D> {
+        let sql = D::either(
+            format!("BEGIN ISOLATION LEVEL {level}"),
+            format!("SET TRANSACTION ISOLATION LEVEL {level}; BEGIN"),
+        );
+        self.pool.begin_with(AssertSqlSafe(sql)).await.unwrap()
+    }
+}
+
+pub async fn client(url: &str) -> Locker {
+    dlock::connect(url).await.unwrap()
+}
+
+pub async fn take(locks: &Locker, key: &str) -> Guard {
+    locks.lock(key).wait(PROMPTLY).await.unwrap()
+}
+
+pub async fn is_busy(locks: &Locker, key: &str) -> bool {
+    locks.try_lock(key).await.unwrap().is_none()
+}
+
+pub async fn promptly<T>(future: impl IntoFuture<Output = T>) -> T {
+    timeout(PROMPTLY, future).await.expect("it did not happen promptly")
+}
+
+pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let poll = async {
+        while !holds().await {
+            sleep(Duration::from_millis(20)).await;
+        }
+    };
+    assert!(timeout(PROMPTLY * 2, poll).await.is_ok(), "never happened: {what}");
+}
+
+pub async fn has_waiter(observer: &Locker, key: &str) {
+    let waits = async || !observer.inspect(key).await.unwrap().waiters.is_empty();
+    eventually("a request queues", waits).await;
+}
