@@ -1,13 +1,14 @@
 //! The conformance suite, on PostgreSQL and on MariaDB.
 
 macro_rules! on {
-    ($name:ident, $server:ident, $backend:ident, $connection:ident) => {
+    ($name:ident, $server:ident, $backend:ident, $connection:ident, $start:ident) => {
         mod $name {
-            use dlock_conformance::Harness;
+            use dlock_conformance::{Harness, Timing};
             use dlock_core::Result;
             use dlock_core::backend::Endpoint;
             use dlock_sql::sqlx::{self, Connection};
             use std::net::SocketAddr;
+            use std::time::Duration;
 
             struct Database(dlock_lab::servers::$server);
 
@@ -15,13 +16,14 @@ macro_rules! on {
                 type Backend = dlock_sql::$backend;
 
                 fn start() -> Self {
-                    Self(dlock_lab::servers::$server::start())
+                    Self(crate::support::$start())
                 }
 
                 fn url(&self, route: &dyn Fn(SocketAddr) -> SocketAddr) -> String {
                     let address = self.0.address();
                     self.0.url().replace(&address.to_string(), &route(address).to_string())
-                        + "?sweep=1s"
+                        + "?sweep=1s&"
+                        + crate::support::UNSYNCED
                 }
 
                 fn url_with_password(&self, password: &str) -> Option<String> {
@@ -44,6 +46,13 @@ macro_rules! on {
                         .count()
                 }
 
+                /// One thread connects, renews and sweeps for every case's clients, through a
+                /// driver that is slow in a debug build.
+                fn timing(&self) -> Timing {
+                    let (lease, prompt) = (Duration::from_secs(3), Duration::from_secs(4));
+                    Timing { lease, prompt, ..Timing::default() }
+                }
+
                 fn log(&self) -> String {
                     self.0.log()
                 }
@@ -54,5 +63,5 @@ macro_rules! on {
     };
 }
 
-on!(postgres, Postgres, PostgresBackend, PgConnection);
-on!(mysql, MySql, MySqlBackend, MySqlConnection);
+on!(postgres, Postgres, PostgresBackend, PgConnection, unsynced_postgres);
+on!(mysql, MySql, MySqlBackend, MySqlConnection, unsynced_mysql);

@@ -52,7 +52,7 @@ async fn a_bad_prefix_is_refused<D: Db>() {
         refused(&format!("{}?table_prefix={prefix}", D::shared().0), Config, "table_prefix").await;
         assert!(SqlBackend::<D>::schema(prefix).is_err());
     }
-    works(&format!("{}?table_prefix={}", D::shared().0, "a".repeat(40))).await;
+    works(&format!("{}?{UNSYNCED}&table_prefix={}", D::shared().0, "a".repeat(40))).await;
 }
 
 #[tokio::test]
@@ -62,22 +62,23 @@ async fn pgbouncer_is_refused_unless_it_pools_sessions() {
         let url = transactions.url();
         join_all((0..4).map(|_| refused(&url, Config, "transaction mode"))).await;
     }
-    works(&PgBouncer::start(&POSTGRES, "session").url()).await;
+    let sessions = PgBouncer::start(&POSTGRES, "session");
+    works(&format!("{}?{UNSYNCED}", sessions.url())).await;
 }
 
 #[tokio::test]
 async fn postgres_must_be_a_durable_primary() {
-    let primary = Postgres::start_with(&["fsync=off"]);
+    let primary = &*POSTGRES;
     refused(&primary.url(), Config, "fsync = on").await;
-    works(&format!("{}?allow_non_durable=true", primary.url())).await;
-    refused(&primary.standby().url(), Config, "standby").await;
+    works(&format!("{}?{UNSYNCED}", primary.url())).await;
+    refused(&Postgres::start().standby().url(), Config, "standby").await;
 }
 
 #[tokio::test]
 async fn mariadb_must_be_durable_and_writable() {
     let server = MySql::start_with(&["--innodb-flush-log-at-trx-commit=2"]);
     refused(&server.url(), Config, "innodb_flush_log_at_trx_commit").await;
-    works(&format!("{}?allow_non_durable=true", server.url())).await;
+    works(&format!("{}?{UNSYNCED}", server.url())).await;
     let mut admin = sqlx::MySqlConnection::connect(&server.url()).await.unwrap();
     sqlx::MySql::run(&mut admin, "SET GLOBAL read_only = 1").await.unwrap();
     refused(&server.url(), Config, "read-only").await;

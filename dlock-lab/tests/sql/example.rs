@@ -11,7 +11,8 @@ mod transaction;
 
 #[tokio::test]
 async fn withdrawals_never_overspend() {
-    assert_eq!(transaction::race(&crate::support::POSTGRES.url()).await.unwrap(), 3);
+    let server = dlock_lab::servers::Postgres::start();
+    assert_eq!(transaction::race(&server.url()).await.unwrap(), 3);
 }
 
 on_both!(a_key_is_taken_twice_only_inside_run, an_early_read_fixes_the_snapshot);

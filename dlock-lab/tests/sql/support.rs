@@ -17,8 +17,20 @@ pub const LEASE: Duration = Duration::from_secs(3);
 pub const COMMITTED: &str = "READ COMMITTED";
 pub const REPEATABLE: &str = "REPEATABLE READ";
 
-pub static POSTGRES: LazyLock<servers::Postgres> = LazyLock::new(servers::Postgres::start);
-pub static MYSQL: LazyLock<servers::MySql> = LazyLock::new(servers::MySql::start);
+pub static POSTGRES: LazyLock<servers::Postgres> = LazyLock::new(unsynced_postgres);
+pub static MYSQL: LazyLock<servers::MySql> = LazyLock::new(unsynced_mysql);
+
+/// A busy disk can hold a commit for longer than a test's lease, so servers that are never crashed
+/// do not wait for it. Their clients need this option.
+pub const UNSYNCED: &str = "allow_non_durable=true";
+
+pub fn unsynced_postgres() -> servers::Postgres {
+    servers::Postgres::start_with(&["fsync=off"])
+}
+
+pub fn unsynced_mysql() -> servers::MySql {
+    servers::MySql::start_with(&["--innodb-flush-log-at-trx-commit=0"])
+}
 
 /// Makes a test for each database of each generic function.
 macro_rules! on_both {
@@ -93,7 +105,7 @@ impl<D: Db> Site<D> {
     }
 
     pub fn url(&self, options: &str) -> String {
-        format!("{}?table_prefix={}&{options}", D::shared().0, self.prefix)
+        format!("{}?table_prefix={}&{UNSYNCED}&{options}", D::shared().0, self.prefix)
     }
 
     pub async fn client(&self) -> Locker {
