@@ -8,6 +8,7 @@ mod interfaces;
 mod local;
 mod redis;
 mod report;
+mod sql;
 mod workload;
 mod zookeeper;
 
@@ -52,6 +53,8 @@ fn round_length(text: &str) -> Result<Duration> {
 enum Backend {
     Etcd,
     Local,
+    Mysql,
+    Postgres,
     Redis,
     Zk,
 }
@@ -123,6 +126,8 @@ pub fn run(args: Args) -> Result<()> {
     let field = match args.backend {
         Backend::Etcd => etcd::field(),
         Backend::Local => local::field(),
+        Backend::Mysql => sql::mysql(),
+        Backend::Postgres => sql::postgres(),
         Backend::Redis => redis::field(),
         Backend::Zk => zookeeper::field(),
     };
