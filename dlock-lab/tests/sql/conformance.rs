@@ -3,12 +3,11 @@
 macro_rules! on {
     ($name:ident, $server:ident, $backend:ident, $connection:ident, $start:ident) => {
         mod $name {
-            use dlock_conformance::{Harness, Timing};
+            use dlock_conformance::Harness;
             use dlock_core::Result;
             use dlock_core::backend::Endpoint;
             use dlock_sql::sqlx::{self, Connection};
             use std::net::SocketAddr;
-            use std::time::Duration;
 
             struct Database(dlock_lab::servers::$server);
 
@@ -44,13 +43,6 @@ macro_rules! on {
                         .iter()
                         .filter(|name| name.starts_with(format!("{namespace}:").as_bytes()))
                         .count()
-                }
-
-                /// One thread connects, renews and sweeps for every case's clients, through a
-                /// driver that is slow in a debug build.
-                fn timing(&self) -> Timing {
-                    let (lease, prompt) = (Duration::from_secs(3), Duration::from_secs(4));
-                    Timing { lease, prompt, ..Timing::default() }
                 }
 
                 fn log(&self) -> String {

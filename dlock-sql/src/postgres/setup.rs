@@ -141,7 +141,7 @@ async fn hear(
         match timeout(SILENCE, listener.try_recv()).await {
             Ok(news) => drop(watches.hear(news?.ok_or("closed")?.payload())),
             Err(_) => {
-                drop(timeout(settings.timeout, raw_sql("SELECT").execute(&mut listener)).await??)
+                timeout(settings.timeout, raw_sql("SELECT").execute(&mut listener)).await??;
             }
         }
     }
