@@ -204,6 +204,10 @@ impl Contender<'_> {
                 _ if self.deadline.has_passed() => None,
                 _ if questioned => Some(Duration::ZERO),
                 (_, Some(Recheck::Poll)) => self.next_poll(),
+                (_, Some(Recheck::PollAfresh)) => {
+                    self.polls = 0;
+                    self.next_poll()
+                }
                 (_, Some(Recheck::Announced)) => Some(safety),
                 (_, Some(Recheck::Expiry(left))) => Some(left.max(Duration::from_millis(1))),
             };

@@ -95,6 +95,13 @@ impl Locker {
         ended.await.map_err(|error| error.for_key(&key))
     }
 
+    /// Says, a sentence each, what about the server or the settings could cost a lock or repeat a
+    /// token. Connecting has already refused what is never safe.
+    pub async fn warnings(&self) -> Result<Vec<String>> {
+        let shared = &self.shared;
+        shared.twice(|| shared.call(Operation::Inspect, shared.backend.warnings())).await
+    }
+
     /// Fails waiters and later requests with [`Closed`](ErrorKind::Closed), ends every guard as
     /// lost, and releases their locks. If the server is down, it gives up after the timeout.
     pub async fn shutdown(&self) {

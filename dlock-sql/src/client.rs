@@ -7,6 +7,7 @@ use crate::watches::Watches;
 use dlock_core::backend::{Batcher, Session, SessionServer, TicketId};
 use dlock_core::{Error, Key, Result};
 use parking_lot::Mutex;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -16,6 +17,8 @@ pub struct Record {
     pub name: Vec<u8>,
     /// Known once the row has been read back.
     pub seq: OnceLock<i64>,
+    /// How many tickets were ahead of it at its last poll.
+    pub ahead: AtomicUsize,
     pub watching: Mutex<Vec<i64>>,
     pub watches: Arc<Watches>,
     pub settings: Arc<Settings>,
@@ -56,6 +59,7 @@ impl<D: Dialect> Client<D> {
             id,
             name: settings.name(key.as_str()),
             seq: OnceLock::new(),
+            ahead: AtomicUsize::new(0),
             watching: Mutex::default(),
             watches: watches.clone(),
             settings: settings.clone(),

@@ -25,6 +25,8 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `etcd` | `etcd://` URLs; building it needs `protoc` |
+//! | `mysql` | `mysql://` URLs, for MySQL and MariaDB, and the `sql` module |
+//! | `postgres` | `postgres://` URLs, and the `sql` module |
 //! | `redis` | `redis://` URLs |
 //! | `tls` | TLS for the backends that are on, through rustls |
 //! | `zk` | `zk://` URLs, for ZooKeeper |

@@ -19,18 +19,23 @@ pub async fn a_crash_after_any_request_costs_one_lease(lab: &Lab) {
         sleep(lab.timing.lease / 2).await;
         guard.release().await
     };
-    let (counted, survivor) = tokio::join!(lab.short_client(), lab.client());
+    let connected = async || lab.short_client().await.warmed_up().await;
+    let (counted, survivor) = tokio::join!(connected(), lab.client());
     let before = counted.proxy().traffic().requests;
     cycle(&counted, KEY).await.expect("a whole cycle");
 
     let crash_after = async |requests: usize| {
-        let (key, client) = (format!("key-{requests}"), lab.short_client().await);
+        let (key, client) = (format!("key-{requests}"), connected().await);
         client.proxy().silence_after(requests);
         let _ = timeout(lab.timing.lease, cycle(&client, &key)).await;
         client.cut();
         assert!(survivor.hold_after_expiry(&key).await.is_held());
     };
-    join_all((1..=counted.proxy().traffic().requests - before).map(crash_after)).await;
+    // Dozens of clients that connect at once would starve the cases that run beside this one.
+    let points: Vec<_> = (1..=counted.proxy().traffic().requests - before).collect();
+    for few in points.chunks(5) {
+        join_all(few.iter().copied().map(crash_after)).await;
+    }
 }
 
 /// A list that is read and written back whole.

@@ -140,6 +140,11 @@ pub trait DistributedLock: Send + Sync + 'static {
         Err(Error::unsupported(self.name(), "`force_release`"))
     }
 
+    /// Says, a sentence each, what about the server or the settings could break the promises.
+    async fn warnings(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
     /// Ends leases, sessions and connections. Called at the end of a shutdown. Dropping the backend
     /// must also end its tasks and connections.
     async fn close(&self) {}

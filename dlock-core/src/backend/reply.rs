@@ -56,6 +56,9 @@ pub enum Turn {
 pub enum Recheck {
     /// Nothing will announce the ticket's turn, so poll by the `Locker`'s spin strategy.
     Poll,
+    /// As `Poll`, but the ticket has moved up and its turn is near, so start again from the shortest
+    /// sleep.
+    PollAfresh,
     /// The ticket's turn will be announced. A slow safety check is enough.
     Announced,
     /// As `Announced`, except that a ticket ahead may expire in silence after this long.

@@ -7,7 +7,11 @@ use crate::watches::Watch;
 use dlock_core::backend::{Recheck, Ticket, Turn, blockers, granted};
 use dlock_core::{Holder, Key, LockInfo, Mode, Page, TicketInfo, Token};
 use foldhash::{HashMap, HashSet};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
+
+/// A waiter with fewer tickets than this ahead of it polls quickly for as long as they leave.
+const NEAR: usize = 16;
 
 pub(super) struct Row {
     pub seq: i64,
@@ -177,7 +181,9 @@ impl<D: Dialect> Batch<'_, D> {
         }
         let soonest = ahead[range.clone()].iter().map(|row| row.left).min().unwrap_or_default();
         if soonest.is_zero() || !self.watches.is_listening() {
-            return Turn::Queued { holder: holder(), lease: None, recheck: Recheck::Poll };
+            let moved = index < record.ahead.swap(index, Relaxed).min(NEAR);
+            let recheck = if moved { Recheck::PollAfresh } else { Recheck::Poll };
+            return Turn::Queued { holder: holder(), lease: None, recheck };
         }
         let unlike = modes.iter().rposition(|other| *other != mode);
         let granted_if_gone =
