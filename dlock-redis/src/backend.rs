@@ -1,69 +1,65 @@
 //! The `DistributedLock` that a `Locker` drives.
 
 use crate::errors::garbled;
-use crate::layout::Layout;
-use crate::listener::{Inbox, Listener};
-use crate::op::{Action, LockOp, Op, Reply};
-use crate::server::Server;
-use crate::transport::Sender;
+use crate::layout::{Layout, LockKey};
+use crate::listener::Inbox;
+use crate::op::{Action, Op, Reply, Way};
+use crate::router::Router;
+use crate::server::Client;
+use crate::settings::Settings;
 use dlock_core::backend::{
-    Batcher, Capabilities, DistributedLock, Endpoint, Lease, Limits, Notices, Recheck, Removal,
-    Ticket, Turn, async_trait,
+    Capabilities, DistributedLock, Endpoint, Host, Lease, Notices, Removal, Ticket, Turn,
+    async_trait,
 };
-use dlock_core::{Key, LockInfo, Page, Result};
+use dlock_core::{Error, Key, LockInfo, Page, Result};
+use futures_util::StreamExt;
+use futures_util::future::{join_all, try_join_all};
+use futures_util::stream::FuturesUnordered;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
+use tokio::sync::Notify;
+use tokio::time::timeout;
 
-/// The most operations in one script, which keeps Redis from other clients for a few milliseconds
-/// at worst.
-const BATCH: usize = 256;
-
-/// A client of one Redis server.
+/// A client of one Redis server, of a primary that Sentinels watch, or of a Redis Cluster.
 pub struct RedisBackend {
-    batcher: Batcher<Sender>,
-    listener: Listener,
+    router: Arc<Router>,
 }
 
 impl RedisBackend {
-    /// Connects to `redis://[user[:password]@]host[:port][/database]`. The backend does not depend
-    /// on the runtime that this is called from.
+    /// Connects to a `redis://`, `rediss://`, `redis+sentinel://` or `redis+cluster://` URL. The
+    /// backend does not depend on the runtime that this is called from.
     ///
     /// # Errors
-    /// - `Config` for a wrong URL, a replica, a cluster node, a server older than 7.0, or one that
-    ///   can evict keys. The option `allow_eviction=true` accepts the last.
+    /// - `Config` for a wrong URL, an untrusted certificate, a replica, a server older than 7.0, or
+    ///   one that can evict keys. The option `allow_eviction=true` accepts the last.
     /// - `Denied` if the server refuses the login.
     /// - `Unavailable` if it does not answer within the endpoint's timeout.
     pub async fn connect(endpoint: Endpoint) -> Result<Self> {
-        let layout = Layout::new(&endpoint.namespace);
-        let server = Server::new(endpoint)?;
-        let inbox = Arc::new(Inbox::new(layout.clone()));
-        let listener = Listener::start(server.clone(), inbox.clone()).await?;
-        let limits = Limits { batch: BATCH, in_flight: 2, timeout: server.timeout };
-        Ok(Self { batcher: Batcher::new(Sender::new(server, layout, inbox), limits), listener })
+        let (layout, settings) = (Layout::new(&endpoint.namespace), Settings::new(endpoint)?);
+        let client = Client { settings, layout, inbox: Inbox::new(), stale: Notify::new() };
+        let started = Host::library().spawn(Router::start(client)).await;
+        let failed = |error| Error::unavailable("connecting failed").with_source(error);
+        Ok(Self { router: started.map_err(failed)?? })
     }
 
-    fn sender(&self) -> &Sender {
-        self.batcher.transport()
+    fn client(&self) -> &Client {
+        &self.router.client
     }
 
     fn op(&self, name: &str, action: Action) -> Op {
-        Op::Lock(LockOp { key: self.sender().layout.lock(name), action })
+        Op { key: self.client().layout.lock(name), action, way: Way::Direct }
     }
 
-    fn submit(&self, name: &str, action: Action) -> impl Future<Output = Result<Reply>> + use<> {
-        self.batcher.submit(self.op(name, action))
+    fn submit(&self, name: &str, action: Action) -> impl Future<Output = Result<Reply>> + use<'_> {
+        self.router.submit(self.op(name, action))
     }
 
     async fn turn(&self, ticket: &Ticket, action: fn(Ticket) -> Action) -> Result<Turn> {
         let lease = Some(Lease::fresh(ticket.lease()));
         match self.submit(ticket.key().as_str(), action(ticket.clone())).await? {
             Reply::Granted { order } => Ok(Turn::Granted { order, lease }),
-            Reply::Queued { holder, recheck } => {
-                let subscribed = self.sender().inbox.is_subscribed();
-                let recheck = if subscribed { recheck } else { Recheck::Poll };
-                Ok(Turn::Queued { holder, lease, recheck })
-            }
+            Reply::Queued { holder, recheck } => Ok(Turn::Queued { holder, lease, recheck }),
             Reply::Absent { holder } => Ok(Turn::Absent { holder }),
             _ => Err(garbled()),
         }
@@ -74,7 +70,7 @@ impl RedisBackend {
     }
 
     /// Submits at once, so that calls made together share a batch.
-    fn describe(&self, name: &str) -> impl Future<Output = Result<LockInfo>> + use<> {
+    fn describe(&self, name: &str) -> impl Future<Output = Result<LockInfo>> + use<'_> {
         let (reply, key) = (self.submit(name, Action::Inspect), name.to_owned());
         async move {
             match reply.await? {
@@ -88,8 +84,28 @@ impl RedisBackend {
 fn verdict(reply: Reply) -> Result<bool> {
     match reply {
         Reply::Verdict(yes) => Ok(yes),
+        Reply::Detour(_) => Err(Error::unavailable("the key's slot has moved").unsent()),
         _ => Err(garbled()),
     }
+}
+
+/// Awaits replies from several nodes. Once some have come and then none for a `lull`, the rest are
+/// given up, so that a node which is down does not cost the others' locks.
+async fn gather(
+    replies: Vec<impl Future<Output = Result<Reply>>>,
+    lull: Duration,
+) -> Vec<Result<Reply>> {
+    let silent = Error::unavailable("a node of the Redis Cluster did not answer");
+    let mut gathered: Vec<_> = replies.iter().map(|_| Err(silent.clone())).collect();
+    let replies = replies.into_iter().enumerate();
+    let mut replies: FuturesUnordered<_> =
+        replies.map(|(place, reply)| async move { (place, reply.await) }).collect();
+    let mut patience = Duration::MAX;
+    while let Ok(Some((place, reply))) = timeout(patience, replies.next()).await {
+        patience = if reply.is_ok() { lull } else { patience };
+        gathered[place] = reply;
+    }
+    gathered
 }
 
 #[async_trait]
@@ -103,7 +119,7 @@ impl DistributedLock for RedisBackend {
     }
 
     fn attach(&self, notices: Notices) {
-        let _ = self.sender().inbox.notices.set(notices);
+        let _ = self.client().inbox.notices.set(notices);
     }
 
     async fn try_enter(&self, ticket: &Ticket) -> Result<Turn> {
@@ -122,17 +138,21 @@ impl DistributedLock for RedisBackend {
         let submit =
             |ticket: &Ticket| self.submit(ticket.key().as_str(), Action::Renew(ticket.clone()));
         let replies: Vec<_> = tickets.iter().map(submit).collect();
-        let mut leases = Vec::with_capacity(tickets.len());
-        for (ticket, reply) in tickets.iter().zip(replies) {
-            leases.push(reply.await.and_then(|reply| match reply {
-                Reply::Renewed | Reply::Granted { .. } | Reply::Queued { .. } => {
-                    Ok(Some(Lease::fresh(ticket.lease())))
-                }
-                Reply::Absent { .. } => Ok(None),
-                _ => Err(garbled()),
-            }));
-        }
-        leases
+        let settings = &self.client().settings;
+        let replies = if settings.is_cluster() {
+            let leases = tickets.iter().map(|ticket| ticket.lease() / 6);
+            gather(replies, leases.fold(settings.timeout / 2, Duration::min)).await
+        } else {
+            join_all(replies).await
+        };
+        let lease = |(ticket, reply): (&Ticket, Result<Reply>)| match reply? {
+            Reply::Renewed | Reply::Granted { .. } | Reply::Queued { .. } => {
+                Ok(Some(Lease::fresh(ticket.lease())))
+            }
+            Reply::Absent { .. } => Ok(None),
+            _ => Err(garbled()),
+        };
+        tickets.iter().zip(replies).map(lease).collect()
     }
 
     async fn remove(&self, ticket: &Ticket) -> Result<bool> {
@@ -142,12 +162,11 @@ impl DistributedLock for RedisBackend {
     fn start_removal(&self, removal: Removal) {
         let ticket = removal.ticket();
         let op = self.op(ticket.key().as_str(), Action::Remove(ticket.clone()));
-        self.batcher.submit_then(op, |reply| removal.finish(reply.and_then(verdict)));
+        self.router.submit_then(op, |reply| removal.finish(reply.and_then(verdict)));
     }
 
     async fn is_marked(&self, ticket: &Ticket) -> Result<bool> {
-        let key = self.sender().layout.lock(ticket.key().as_str());
-        self.batcher.submit(Op::IsMarked(key)).await.and_then(verdict)
+        self.verdict(ticket.key(), Action::IsMarked).await
     }
 
     async fn mark(&self, ticket: &Ticket, keep: Duration, remove: bool) -> Result<bool> {
@@ -159,10 +178,24 @@ impl DistributedLock for RedisBackend {
     }
 
     async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page> {
-        let layout = &self.sender().layout;
-        let scan = Op::Scan { pattern: layout.pattern(prefix), cursor: cursor.map(Into::into) };
-        let Reply::Keys { next, keys } = self.batcher.submit(scan).await? else {
+        // A cursor is a primary's lowest slot, and that primary's own cursor.
+        let read = |(slot, at): (&str, &str)| slot.parse().ok().zip(at.parse().ok());
+        let primaries = self.router.primaries();
+        let mut slots = primaries.iter().map(|(slot, _)| *slot);
+        let (slot, cursor) = match cursor {
+            Some(cursor) => cursor.split_once('-').and_then(read),
+            None => slots.next().map(|slot| (slot, 0)),
+        }
+        .ok_or_else(|| Error::config("the cursor is not from a Redis listing"))?;
+        let layout = &self.client().layout;
+        let key = LockKey { text: layout.pattern(prefix), slot };
+        let scan = Op { key, action: Action::Scan { cursor }, way: Way::Direct };
+        let Reply::Keys { next, keys } = self.router.submit(scan).await? else {
             return Err(garbled());
+        };
+        let next = match next {
+            0 => slots.find(|&later| later > slot).map(|slot| format!("{slot}-0")),
+            next => Some(format!("{slot}-{next}")),
         };
         let names = keys.iter().filter_map(|key| layout.name(str::from_utf8(key).ok()?));
         let replies: Vec<_> = names.map(|name| self.describe(name)).collect();
@@ -183,9 +216,20 @@ impl DistributedLock for RedisBackend {
         self.verdict(key, Action::Force { order }).await
     }
 
+    async fn warnings(&self) -> Result<Vec<String>> {
+        let (client, primaries) = (self.client(), self.router.primaries());
+        let ask = primaries.iter().map(|(_, server)| client.settings.in_time(server.warnings()));
+        let mut warnings = try_join_all(ask).await?.concat();
+        warnings.extend(client.inbox.is_mute().then(|| {
+            "this Redis user has no right to channels, so waiters poll and a forced release is \
+             heard only at the next renewal; grant it `&dlock:*`"
+                .into()
+        }));
+        Ok(warnings)
+    }
+
     async fn close(&self) {
-        self.listener.stop();
-        self.batcher.disconnect();
+        self.router.close();
     }
 }
 

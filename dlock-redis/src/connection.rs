@@ -3,23 +3,26 @@
 //! The client library's connections run a task of their own. Waking it for each request and reply
 //! brings in a second thread, which costs a lone caller more than the round trip does.
 
-use crate::errors::{from_server, garbled, link_failed};
+use crate::errors::{from_reply, garbled, link_failed};
 use combine::parser::combinator::AnySendSyncPartialState;
 use combine::stream::PointerOffset;
 use dlock_core::Result;
-use redis::{Cmd, FromRedisValue, PushKind, Value, parse_redis_value_async};
+use redis::{Cmd, FromRedisValue, Value, parse_redis_value_async};
 use std::convert::Infallible;
-use std::io;
-use std::pin::pin;
+use std::pin::{Pin, pin};
+use std::task::{Context, Waker};
 use std::time::Duration;
-use tokio::io::{AsyncWriteExt, BufReader};
-use tokio::net::TcpStream;
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
-use tokio::time::timeout;
+use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::io::{ReadHalf, WriteHalf};
+use tokio::time::{Instant, timeout_at};
+
+pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Stream for T {}
 
 pub(crate) struct Connection {
-    reader: BufReader<OwnedReadHalf>,
-    writer: OwnedWriteHalf,
+    reader: BufReader<ReadHalf<Box<dyn Stream>>>,
+    writer: WriteHalf<Box<dyn Stream>>,
     decoder: combine::stream::Decoder<AnySendSyncPartialState, PointerOffset<[u8]>>,
     outgoing: Vec<u8>,
     /// A request has not had its reply, so the next reply may belong to it.
@@ -27,31 +30,29 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    pub async fn dial(host: &str, port: u16) -> Result<Self> {
-        let stream = TcpStream::connect((host, port)).await.map_err(link_failed)?;
-        stream.set_nodelay(true).map_err(link_failed)?;
-        let (reader, writer) = stream.into_split();
-        Ok(Self {
+    pub fn new(stream: impl Stream) -> Self {
+        let (reader, writer) = tokio::io::split(Box::new(stream) as Box<dyn Stream>);
+        Self {
             reader: BufReader::new(reader),
             writer,
             decoder: Default::default(),
             outgoing: Vec::new(),
             out_of_step: false,
-        })
+        }
     }
 
     /// Whether it is known to be of no more use. Between requests, a server sends only its close.
-    pub fn is_closed(&self) -> bool {
-        let quiet = |error: io::Error| error.kind() == io::ErrorKind::WouldBlock;
-        self.out_of_step || !self.reader.get_ref().try_read(&mut [0]).is_err_and(quiet)
+    pub fn is_closed(&mut self) -> bool {
+        let mut context = Context::from_waker(Waker::noop());
+        self.out_of_step || Pin::new(&mut self.reader).poll_fill_buf(&mut context).is_ready()
     }
 
-    /// Sends the commands in one write. Their keys are all of one shard. A reply may be an error.
+    /// Sends the commands in one write. A reply may be an error.
     pub async fn exchange(&mut self, commands: &[Cmd]) -> Result<Vec<Value>> {
         self.out_of_step = true;
         self.outgoing.clear();
         commands.iter().for_each(|command| command.write_packed_command(&mut self.outgoing));
-        self.writer.write_all(&self.outgoing).await.map_err(link_failed)?;
+        write(&mut self.writer, &self.outgoing).await?;
         let mut replies = Vec::with_capacity(commands.len());
         while replies.len() < commands.len() {
             let reply = parse_redis_value_async(&mut self.decoder, &mut self.reader).await;
@@ -65,37 +66,43 @@ impl Connection {
         parse(self.exchange(std::slice::from_ref(command)).await?.pop().ok_or_else(garbled)?)
     }
 
-    /// Passes on each published message until the connection fails. After a `silence` it asks for
-    /// a sign of life, which a refusal gives as well as an answer, and waits for `patience`.
+    /// Passes on all that arrives until the connection fails. After each `pause` it sends the
+    /// `probe`, whose answer or refusal must come within `patience`.
     pub async fn listen(
         mut self,
-        silence: Duration,
+        probe: &Cmd,
+        pause: Duration,
         patience: Duration,
-        hear: impl Fn(&[u8]),
+        hear: impl Fn(Value) -> Result<()>,
     ) -> Result<Infallible> {
-        let ping = redis::cmd("PING").get_packed_command();
+        let (mut due, mut asked) = (Instant::now() + pause, false);
         loop {
             let mut next = pin!(parse_redis_value_async(&mut self.decoder, &mut self.reader));
-            let value = match timeout(silence, &mut next).await {
-                Ok(value) => value,
-                Err(_) => {
-                    self.writer.write_all(&ping).await.map_err(link_failed)?;
-                    timeout(patience, next).await.map_err(link_failed)?
+            let value = loop {
+                match timeout_at(due, &mut next).await {
+                    Ok(value) => break value.map_err(link_failed)?,
+                    Err(silence) if asked => return Err(link_failed(silence)),
+                    Err(_) => write(&mut self.writer, &probe.get_packed_command()).await?,
                 }
+                (due, asked) = (Instant::now() + patience, true);
             };
-            if let Value::Push { kind: PushKind::Message, data } = value.map_err(link_failed)?
-                && let [_, Value::BulkString(message)] = &data[..]
-            {
-                hear(message);
+            if !matches!(value, Value::Push { .. }) {
+                (due, asked) = (Instant::now() + pause, false);
             }
+            hear(value)?;
         }
     }
+}
+
+async fn write(writer: &mut WriteHalf<Box<dyn Stream>>, bytes: &[u8]) -> Result<()> {
+    writer.write_all(bytes).await.map_err(link_failed)?;
+    writer.flush().await.map_err(link_failed)
 }
 
 /// Reads a reply, which may be the server's error.
 pub(crate) fn parse<T: FromRedisValue>(reply: Value) -> Result<T> {
     if let Value::ServerError(error) = reply {
-        return Err(from_server(&format!("{} {}", error.code(), error.details().unwrap_or(""))));
+        return Err(from_reply(&error));
     }
     T::from_redis_value(reply).map_err(|error| garbled().with_source(error))
 }

@@ -6,6 +6,10 @@ pub(crate) fn link_failed(error: impl std::error::Error + Send + Sync + 'static)
     Error::unavailable(format!("the connection to Redis failed: {error}")).with_source(error)
 }
 
+pub(crate) fn from_reply(error: &redis::ServerError) -> Error {
+    from_server(&format!("{} {}", error.code(), error.details().unwrap_or("")))
+}
+
 /// Converts an error as the server words it, code first.
 pub(crate) fn from_server(text: &str) -> Error {
     let denied = |what| Error::new(ErrorKind::Denied, format!("Redis {what}: {text}"));

@@ -26,6 +26,7 @@ impl Helper {
 }
 
 /// The Redis key of a lock.
+#[derive(Clone)]
 pub(crate) struct LockKey {
     pub text: String,
     pub slot: u16,
@@ -46,7 +47,6 @@ impl LockKey {
 }
 
 /// Maps names to and from the keys of one namespace.
-#[derive(Clone)]
 pub(crate) struct Layout {
     prefix: String,
 }
@@ -85,7 +85,7 @@ impl Layout {
 }
 
 /// Redis Cluster's rule: the hash of the text in the first braces, or else of the whole key.
-fn slot(key: &str) -> u16 {
+pub(crate) fn slot(key: &str) -> u16 {
     let braced = key.split_once('{').and_then(|(_, rest)| rest.split_once('}'));
     let hashed = braced.map(|(tag, _)| tag).filter(|tag| !tag.is_empty()).unwrap_or(key);
     crc16::State::<crc16::XMODEM>::calculate(hashed.as_bytes()) % SLOTS as u16

@@ -1,4 +1,4 @@
-//! The Redis backend of dlock, for one server of version 7.0 or later.
+//! The Redis backend of dlock, for version 7.0 or later: one server, Sentinel or Cluster.
 //!
 //! Most programs reach it through `dlock::connect("redis://…")`. To use it directly:
 //!
@@ -12,12 +12,17 @@
 
 mod backend;
 mod connection;
+mod discovery;
 mod errors;
+mod health;
 mod layout;
 mod listener;
 mod op;
+mod router;
 mod scripts;
 mod server;
+mod settings;
+mod tls;
 mod transport;
 
 pub use backend::RedisBackend;

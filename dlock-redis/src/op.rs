@@ -1,21 +1,41 @@
 //! What a batch carries, and what comes back.
 
 use crate::layout::LockKey;
+use crate::settings::Address;
 use dlock_core::backend::{Recheck, Ticket};
 use dlock_core::{Holder, LockInfo};
 use std::time::Duration;
 
-pub(crate) enum Op {
-    Lock(LockOp),
-    IsMarked(LockKey),
-    Scan { pattern: String, cursor: Option<String> },
-}
-
-pub(crate) struct LockOp {
+#[derive(Clone)]
+pub(crate) struct Op {
     pub key: LockKey,
     pub action: Action,
+    pub way: Way,
 }
 
+impl Op {
+    pub fn slot(&self) -> u16 {
+        self.key.slot
+    }
+}
+
+/// How an operation is sent while its slot moves between a Cluster's nodes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Way {
+    Direct,
+    /// In a call of its own, since other keys may be on the other node.
+    Alone,
+    /// Alone, to the node that is importing the slot.
+    Asking,
+}
+
+/// An operation that the server did not run, and where to take it if not to its slot's owner.
+pub(crate) struct Detour {
+    pub op: Op,
+    pub to: Option<Address>,
+}
+
+#[derive(Clone)]
 pub(crate) enum Action {
     Enter(Ticket),
     Try(Ticket),
@@ -33,6 +53,18 @@ pub(crate) enum Action {
         order: u64,
     },
     Inspect,
+    IsMarked,
+    /// The key's text is a pattern, and its slot picks the server.
+    Scan {
+        cursor: u64,
+    },
+}
+
+impl Action {
+    /// Whether it takes no script.
+    pub fn is_plain(&self) -> bool {
+        matches!(self, Self::IsMarked | Self::Scan { .. })
+    }
 }
 
 pub(crate) enum Reply {
@@ -52,7 +84,9 @@ pub(crate) enum Reply {
     /// With no key yet.
     Tickets(Box<LockInfo>),
     Keys {
-        next: Option<String>,
+        /// Zero after the last page.
+        next: u64,
         keys: Vec<Vec<u8>>,
     },
+    Detour(Box<Detour>),
 }

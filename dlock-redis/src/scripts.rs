@@ -2,13 +2,18 @@
 
 use crate::connection::{Connection, parse};
 use crate::errors::{from_server, garbled};
-use crate::layout::{Helper, LockKey};
-use crate::op::{Action, LockOp, Reply};
+use crate::layout::Helper;
+use crate::op::{Action, Op, Reply, Way};
+use crate::server::Client;
+use crate::transport::Placed;
 use dlock_core::backend::{Recheck, Ticket};
 use dlock_core::{Holder, LockInfo, Mode, Result, TicketInfo, Token};
 use redis::{Cmd, Value};
 use std::sync::LazyLock;
 use std::time::Duration;
+
+/// How many keys one `SCAN` looks at.
+const SCAN_COUNT: usize = 1000;
 
 struct Script {
     body: &'static str,
@@ -48,23 +53,6 @@ impl Script {
     }
 }
 
-/// Makes the calls together, and repeats any whose script the server has forgotten.
-async fn run<T>(
-    connection: &mut Connection,
-    calls: &[T],
-    write: impl Fn(&T, By) -> Cmd,
-) -> Result<Vec<Value>> {
-    let commands: Vec<_> = calls.iter().map(|call| write(call, By::Hash)).collect();
-    let mut replies = connection.exchange(&commands).await?;
-    for (call, reply) in calls.iter().zip(&mut replies) {
-        if matches!(reply, Value::ServerError(error) if error.code() == "NOSCRIPT") {
-            *reply =
-                connection.exchange(&[write(call, By::Body)]).await?.pop().ok_or_else(garbled)?;
-        }
-    }
-    Ok(replies)
-}
-
 /// What can be done for an exclusive ticket that has its key to itself, without queue.lua.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Step {
@@ -76,7 +64,11 @@ pub(crate) enum Step {
 }
 
 impl Step {
-    pub fn of(op: &LockOp) -> Option<(Self, &Ticket)> {
+    pub fn of(op: &Op) -> Option<Self> {
+        Self::with_ticket(op).map(|(step, _)| step)
+    }
+
+    fn with_ticket(op: &Op) -> Option<(Self, &Ticket)> {
         let found = match &op.action {
             Action::Remove(ticket) => (Self::Remove, ticket),
             Action::Mark { ticket, keep, remove: true } => (Self::Finish(*keep), ticket),
@@ -86,142 +78,209 @@ impl Step {
         };
         Some(found).filter(|(_, ticket)| ticket.mode() == Mode::Exclusive)
     }
+
+    fn script(self) -> &'static Script {
+        match self {
+            Self::Remove | Self::Renew => &HELD,
+            Self::Finish(_) => &FINISH,
+            Self::Enter => &ENTER,
+        }
+    }
+
+    /// Whether two operations can share a call of a short script.
+    pub fn alike(a: &Op, b: &Op) -> bool {
+        Self::with_ticket(a).zip(Self::with_ticket(b)).is_some_and(|((step, a), (other, b))| {
+            step == other
+                && (step == Self::Remove || a.lease() == b.lease())
+                && (step != Self::Enter || a.holder() == b.holder())
+        })
+    }
 }
 
-/// An operation that has a [`Step`], and its place in the batch.
-pub(crate) struct Lone<'a> {
-    pub place: usize,
-    pub op: &'a LockOp,
-    pub step: Step,
-    pub ticket: &'a Ticket,
+#[derive(Clone, Copy)]
+pub(crate) enum Form {
+    /// A short script, for operations that are [alike](Step::alike).
+    Lone(Step),
+    Queue,
+    /// One operation that takes no script.
+    Plain,
 }
 
-/// What every call of a script starts with.
-pub(crate) struct Caller<'a> {
-    pub counter: Vec<u8>,
-    pub client: &'a str,
+/// One command, for one or more operations of one shard.
+pub(crate) struct Call<'a> {
+    pub ops: &'a [Placed<'a>],
+    pub form: Form,
+    pub shard: u16,
 }
 
-impl Caller<'_> {
-    /// Runs the short scripts, and answers for each operation that they did not leave.
-    /// Neighbours that ask for the same thing share a call.
-    pub async fn lone(
-        &self,
+impl Call<'_> {
+    /// Makes the calls together, and repeats those whose script the server has forgotten.
+    pub async fn run(
+        calls: &[Self],
+        client: &Client,
         connection: &mut Connection,
-        ops: &[Lone<'_>],
-        mut answer: impl FnMut(usize, Reply),
+    ) -> Result<Vec<Value>> {
+        let first = calls.iter().map(|call| (call, By::Hash)).collect();
+        let mut replies = Self::exchange(first, client, connection).await?;
+        let forgotten =
+            |reply: &Value| matches!(reply, Value::ServerError(it) if it.code() == "NOSCRIPT");
+        // A body that is redirected is not loaded, so this may take more than one more round.
+        for _ in calls {
+            if !replies.iter().any(forgotten) {
+                break;
+            }
+            let (mut sent, mut again, mut places) = (Vec::new(), Vec::new(), Vec::new());
+            for (call, reply) in calls.iter().zip(&mut replies).filter(|(_, it)| forgotten(it)) {
+                // A script's body is sent once, however many slots call it.
+                let script = call.script().map(|script| &script.hash);
+                again.push((call, if sent.contains(&script) { By::Hash } else { By::Body }));
+                sent.push(script);
+                places.push(reply);
+            }
+            let answers = Self::exchange(again, client, connection).await?;
+            places.into_iter().zip(answers).for_each(|(place, answer)| *place = answer);
+        }
+        Ok(replies)
+    }
+
+    async fn exchange(
+        calls: Vec<(&Self, By)>,
+        client: &Client,
+        connection: &mut Connection,
+    ) -> Result<Vec<Value>> {
+        let asks = |call: &Self| call.ops[0].1.way == Way::Asking;
+        let mut commands = Vec::with_capacity(calls.len());
+        for &(call, by) in &calls {
+            commands.extend(asks(call).then(|| redis::cmd("ASKING")));
+            commands.push(match call.form {
+                Form::Lone(step) => call.write_lone(step, client, by),
+                Form::Queue => call.write_queue(client, by),
+                Form::Plain => write_plain(call.ops[0].1),
+            });
+        }
+        let mut replies = connection.exchange(&commands).await?.into_iter();
+        Ok(calls.iter().filter_map(|(call, _)| replies.nth(asks(call).into())).collect())
+    }
+
+    fn script(&self) -> Option<&'static Script> {
+        match self.form {
+            Form::Lone(step) => Some(step.script()),
+            Form::Queue => Some(&QUEUE),
+            Form::Plain => None,
+        }
+    }
+
+    /// Answers each operation that the call did not leave for queue.lua. That script also says
+    /// whether the key is too crowded for the others.
+    pub fn read(
+        &self,
+        reply: Value,
+        mut answer: impl FnMut(Placed<'_>, Option<bool>, Result<Reply>),
     ) -> Result<()> {
-        let alike = |a: &Lone<'_>, b: &Lone<'_>| {
-            a.step == b.step
-                && (a.step == Step::Remove || a.ticket.lease() == b.ticket.lease())
-                && (a.step != Step::Enter || a.ticket.holder() == b.ticket.holder())
-        };
-        let calls: Vec<_> = ops.chunk_by(alike).collect();
-        let replies = run(connection, &calls, |ops, by| self.write_lone(ops, by)).await?;
-        for (ops, reply) in calls.into_iter().zip(replies) {
-            let (order, left) = match reply {
-                // queue.lua will meet the same failure, and knows whose it is.
-                Value::ServerError(_) => continue,
-                Value::Array(_) => {
-                    let numbers: Vec<u64> = parse(reply)?;
-                    let (&order, left) = numbers.split_first().ok_or_else(garbled)?;
-                    (order, left.to_vec())
-                }
-                order => (parse(order)?, Vec::new()),
-            };
-            for (_, lone) in (1..).zip(ops).filter(|(n, _)| left.binary_search(n).is_err()) {
-                let reply = match lone.step {
-                    Step::Remove | Step::Finish(_) => Reply::Verdict(true),
-                    Step::Renew => Reply::Renewed,
-                    Step::Enter => Reply::Granted { order },
+        match self.form {
+            Form::Lone(step) => {
+                let (order, left) = match reply {
+                    Value::Array(_) => {
+                        let numbers: Vec<u64> = parse(reply)?;
+                        let (&order, left) = numbers.split_first().ok_or_else(garbled)?;
+                        (order, left.to_vec())
+                    }
+                    order => (parse(order)?, Vec::new()),
                 };
-                answer(lone.place, reply);
+                for (_, &op) in (1..).zip(self.ops).filter(|(n, _)| left.binary_search(n).is_err())
+                {
+                    let reply = match step {
+                        Step::Remove | Step::Finish(_) => Reply::Verdict(true),
+                        Step::Renew => Reply::Renewed,
+                        Step::Enter => Reply::Granted { order },
+                    };
+                    answer(op, None, Ok(reply));
+                }
+            }
+            Form::Queue => {
+                let replies: Vec<Value> = parse(reply)?;
+                if replies.len() != self.ops.len() {
+                    return Err(garbled());
+                }
+                for (&op, reply) in self.ops.iter().zip(replies) {
+                    let (crowded, kind, detail, holder): (_, String, _, Option<Vec<u8>>) =
+                        parse(reply)?;
+                    let holder = holder.as_deref().map(read_holder);
+                    answer(op, Some(crowded), read_answer(&kind, detail, holder));
+                }
+            }
+            Form::Plain => {
+                let reply = match self.ops[0].1.action {
+                    Action::IsMarked => parse(reply).map(Reply::Verdict),
+                    _ => parse(reply).map(|(next, keys)| Reply::Keys { next, keys }),
+                };
+                answer(self.ops[0], None, reply);
             }
         }
         Ok(())
     }
 
-    fn write_lone(&self, ops: &[Lone<'_>], by: By) -> Cmd {
-        let Lone { step, ticket, .. } = ops[0];
-        let (script, helper, span) = match step {
-            Step::Remove => (&HELD, None, None),
-            Step::Finish(keep) => (&FINISH, Some(Helper::Mark), Some(keep)),
-            Step::Renew => (&HELD, None, Some(ticket.lease())),
-            Step::Enter => (&ENTER, Some(Helper::Queue), Some(ticket.lease())),
+    fn write_lone(&self, step: Step, client: &Client, by: By) -> Cmd {
+        let tickets = || self.ops.iter().filter_map(|(_, op)| Some(Step::with_ticket(op)?.1));
+        let first = tickets().next();
+        let (helper, span) = match step {
+            Step::Remove => (None, None),
+            Step::Finish(keep) => (Some(Helper::Mark), Some(keep)),
+            Step::Renew => (None, first.map(Ticket::lease)),
+            Step::Enter => (Some(Helper::Queue), first.map(Ticket::lease)),
         };
-        let counter = (step == Step::Enter).then_some(&self.counter[..]);
-        let keys = counter.iter().len() + ops.len() * (1 + helper.iter().len());
-        let mut command = script.call(by, keys);
-        command.arg(counter);
+        let counter = (step == Step::Enter).then(|| client.layout.counter(self.shard));
+        let keys = counter.iter().len() + self.ops.len() * (1 + helper.iter().len());
+        let mut command = step.script().call(by, keys);
+        command.arg(counter.as_deref());
         let mut bytes = Vec::with_capacity(64);
-        for lone in ops {
-            command.arg(&lone.op.key.text);
+        for (_, op) in self.ops {
+            command.arg(&op.key.text);
         }
-        for (lone, helper) in ops.iter().filter_map(|lone| Some((lone, helper?))) {
-            lone.op.key.helper(helper, &mut bytes);
+        for (op, helper) in self.ops.iter().filter_map(|(_, op)| Some((op, helper?))) {
+            op.key.helper(helper, &mut bytes);
             command.arg(&bytes[..]);
         }
-        for lone in ops {
+        for ticket in tickets() {
             bytes.clear();
             bytes.extend_from_slice(b"dlock:only ");
-            bytes.extend_from_slice(&lone.ticket.id().encode());
+            bytes.extend_from_slice(&ticket.id().encode());
             command.arg(&bytes[..]);
         }
         command.arg(span.map(millis));
-        if step == Step::Enter {
-            command.arg(self.client).arg(ticket.holder().as_stored());
+        if let (Step::Enter, Some(ticket)) = (step, first) {
+            command.arg(client.inbox.client()).arg(ticket.holder().as_stored());
         }
         command
     }
 
-    /// Runs queue.lua. With each reply comes whether its key is too crowded for the others.
-    pub async fn queue(
-        &self,
-        connection: &mut Connection,
-        ops: &[&LockOp],
-    ) -> Result<Vec<(bool, Result<Reply>)>> {
-        let write = |ops: &&[&LockOp], by| {
-            let mut name = Vec::new();
-            let mut command = QUEUE.call(by, 1 + ops.len() * (1 + Helper::ALL.len()));
-            command.arg(&self.counter[..]);
-            for op in *ops {
-                command.arg(&op.key.text);
-                for helper in Helper::ALL {
-                    op.key.helper(helper, &mut name);
-                    command.arg(&name[..]);
-                }
+    fn write_queue(&self, client: &Client, by: By) -> Cmd {
+        let mut name = client.layout.counter(self.shard);
+        let mut command = QUEUE.call(by, 1 + self.ops.len() * (1 + Helper::ALL.len()));
+        command.arg(&name[..]);
+        for (_, op) in self.ops {
+            command.arg(&op.key.text);
+            for helper in Helper::ALL {
+                op.key.helper(helper, &mut name);
+                command.arg(&name[..]);
             }
-            command.arg(self.client);
-            ops.iter().for_each(|op| write_action(&mut command, &op.action));
-            command
-        };
-        let reply = run(connection, &[ops], write).await?.pop().ok_or_else(garbled)?;
-        let replies: Vec<Value> = parse(reply)?;
-        if replies.len() != ops.len() {
-            return Err(garbled());
         }
-        let read = |reply| {
-            let (crowded, kind, detail, holder): (_, String, _, Option<Vec<u8>>) = parse(reply)?;
-            Ok((crowded, read_answer(&kind, detail, holder.as_deref().map(read_holder))))
-        };
-        replies.into_iter().map(read).collect()
+        command.arg(client.inbox.client());
+        self.ops.iter().for_each(|(_, op)| write_action(&mut command, &op.action));
+        command
     }
 }
 
-/// Says whether each key is marked, which takes no script.
-pub(crate) async fn marked(
-    connection: &mut Connection,
-    keys: &[&LockKey],
-) -> Result<Vec<Result<Reply>>> {
-    let mut name = Vec::new();
-    let exists = |key: &&LockKey| {
-        key.helper(Helper::Mark, &mut name);
-        let mut command = redis::cmd("EXISTS");
-        command.arg(&name[..]);
-        command
-    };
-    let replies = connection.exchange(&keys.iter().map(exists).collect::<Vec<_>>()).await?;
-    Ok(replies.into_iter().map(|reply| parse(reply).map(Reply::Verdict)).collect())
+fn write_plain(op: &Op) -> Cmd {
+    let mut command = Cmd::new();
+    if let Action::Scan { cursor } = op.action {
+        command.arg("SCAN").arg(cursor).arg("MATCH").arg(&op.key.text).arg("COUNT").arg(SCAN_COUNT);
+    } else {
+        let mut name = Vec::new();
+        op.key.helper(Helper::Mark, &mut name);
+        command.arg("EXISTS").arg(&name[..]);
+    }
+    command
 }
 
 /// Rounded up, so that the server keeps a ticket or mark for no less than was asked.
@@ -239,7 +298,10 @@ fn write_action(command: &mut Cmd, action: &Action) {
         Action::Mark { ticket, keep, remove: true } => ("finish", ticket, *keep),
 
         Action::Force { order } => return write_ticketless(command, "force", *order),
-        Action::Inspect => return write_ticketless(command, "inspect", 0),
+        // The plain ones are answered before this script's round.
+        Action::Inspect | Action::IsMarked | Action::Scan { .. } => {
+            return write_ticketless(command, "inspect", 0);
+        }
     };
     command.arg(name).arg(&ticket.id().encode()[..]).arg(millis(span));
     match ticket.mode() {

@@ -1,158 +1,178 @@
-//! Finds the server, opens connections to it and refuses one that is unsafe for locks.
-//!
-//! Nothing outside this file and `connection` depends on how many servers there are or how they are reached.
+//! One primary, and what this client knows of it.
 
 use crate::connection::Connection;
-use crate::errors::too_old;
-use crate::layout::LockKey;
-use dlock_core::backend::Endpoint;
+use crate::health::{Health, Replicas, evicts, vet_identity};
+use crate::layout::Layout;
+use crate::listener::Inbox;
+use crate::settings::{Address, Deployment, Settings};
 use dlock_core::{Error, ErrorKind, Result};
+use parking_lot::{Mutex, RwLock};
 use redis::{Cmd, FromRedisValue, InfoDict, Value};
 use std::collections::HashMap;
-use std::time::Duration;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Instant;
+use tokio::sync::Notify;
 
-/// How many keys one `SCAN` looks at.
-const SCAN_COUNT: usize = 1000;
+/// What all of a backend's servers share.
+pub(crate) struct Client {
+    pub settings: Settings,
+    pub layout: Layout,
+    pub inbox: Inbox,
+    /// Rung by any sign that primaries, replicas or slots have changed.
+    pub stale: Notify,
+}
 
-#[derive(Clone)]
 pub(crate) struct Server {
-    host: String,
-    port: u16,
-    /// What each connection starts with.
-    greeting: Vec<Cmd>,
-    allow_eviction: bool,
-    pub timeout: Duration,
+    pub client: Arc<Client>,
+    pub address: Address,
+    pub subscribed: AtomicBool,
+    pub slots: RwLock<Vec<RangeInclusive<u16>>>,
+    health: Mutex<Health>,
 }
 
 impl Server {
-    pub fn new(mut endpoint: Endpoint) -> Result<Self> {
-        if endpoint.scheme != "redis" {
-            let scheme = &endpoint.scheme;
-            return Err(Error::config(format!(
-                "the Redis backend takes redis://, not {scheme}://"
-            )));
-        }
-        let allow_eviction = endpoint.take_parsed("allow_eviction")?.unwrap_or(false);
-        endpoint.finish()?;
-        let [(host, port)] = &endpoint.hosts[..] else {
-            return Err(Error::config("a redis:// URL names exactly one host"));
-        };
-        let database = match &endpoint.path[..] {
-            "" => Ok(0),
-            path => path.parse::<u16>(),
-        };
-        let database = database
-            .map_err(|_| Error::config("the path of a redis:// URL is a database's number"))?;
-        let mut hello = redis::cmd("HELLO");
-        hello.arg(3);
-        if endpoint.user.is_some() || endpoint.password.is_some() {
-            hello.arg("AUTH").arg(endpoint.user.as_deref().unwrap_or("default"));
-            hello.arg(endpoint.password.as_deref().unwrap_or_default());
-        }
-        let select = (database != 0).then(|| redis::cmd("SELECT").arg(database).clone());
-        Ok(Self {
-            host: host.clone(),
-            port: port.unwrap_or(6379),
-            greeting: [hello].into_iter().chain(select).collect(),
-            allow_eviction,
-            timeout: endpoint.timeout,
-        })
+    pub fn new(client: Arc<Client>, address: Address, announced: Option<Replicas>) -> Self {
+        let mut health = Health::default();
+        health.announced = announced;
+        let (subscribed, slots) = Default::default();
+        Self { client, address, subscribed, slots, health: health.into() }
     }
 
-    /// Keys of one shard can be in one script, and draw from the counter in the slot of that
-    /// number. A single server is one shard.
-    pub fn shard(&self, _key: &LockKey) -> u16 {
-        0
+    pub fn announce(&self, replicas: Option<Replicas>) {
+        self.health.lock().announced = replicas;
     }
 
-    /// Opens a connection on the current runtime.
+    /// Opens a connection on the current runtime, and learns the server's state through it.
     pub async fn open(&self) -> Result<Connection> {
-        let mut connection = Connection::dial(&self.host, self.port).await?;
-        for command in &self.greeting {
-            connection.ask::<()>(command).await?;
+        let settings = &self.client.settings;
+        let mut connection = settings.open(&self.address).await?;
+        let mode = if settings.is_cluster() { "cluster" } else { "standalone" };
+        let is_replica = identify(&mut connection, mode).await?;
+        self.health.lock().demoted = is_replica;
+        if let Some(probe) = self.probe() {
+            let info = connection.ask(&probe).await.map_err(|error| match error.kind() {
+                ErrorKind::Denied => Error::new(
+                    ErrorKind::Denied,
+                    "this Redis user may not run INFO, which tells whether the server can evict \
+                     locks or has replicas; grant it `+info`, or accept both risks with \
+                     `?allow_eviction=true&allow_unreplicated=true`",
+                ),
+                _ => error,
+            })?;
+            self.learn(&info);
         }
         Ok(connection)
     }
 
-    /// Gives the next cursor, if any, and some of the keys that match.
-    pub async fn scan(
-        &self,
-        connection: &mut Connection,
-        pattern: &str,
-        cursor: Option<&str>,
-    ) -> Result<(Option<String>, Vec<Vec<u8>>)> {
-        let cursor = cursor.map_or(Ok(0), str::parse::<u64>);
-        let cursor = cursor.map_err(|_| Error::config("the cursor is not from a Redis listing"))?;
-        let mut scan = redis::cmd("SCAN");
-        scan.arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(SCAN_COUNT);
-        let (next, keys): (String, _) = connection.ask(&scan).await?;
-        Ok((Some(next).filter(|next| next != "0"), keys))
+    /// The question that [`learn`](Self::learn) takes the answer to, unless it is of no concern.
+    pub fn probe(&self) -> Option<Cmd> {
+        let Settings { allow_eviction, allow_unreplicated, .. } = self.client.settings;
+        let wanted = !(allow_eviction && allow_unreplicated);
+        wanted.then(|| redis::cmd("INFO").arg("memory").arg("replication").clone())
     }
 
-    /// Bounds a step that no batch's timeout covers.
-    pub async fn in_time<T>(&self, step: impl Future<Output = Result<T>>) -> Result<T> {
-        tokio::time::timeout(self.timeout, step).await.unwrap_or_else(|_| {
-            Err(Error::unavailable(format!("Redis did not answer within {:?}", self.timeout)))
-        })
+    pub fn learn(&self, info: &InfoDict) {
+        let mut health = self.health.lock();
+        if health.read(info, Instant::now()) || health.witnesses() > health.online {
+            self.client.stale.notify_one();
+        }
     }
 
-    /// Refuses a server that cannot keep locks.
-    pub async fn vet(&self, connection: &mut Connection) -> Result<()> {
-        let hello: HashMap<String, Value> = connection.ask(&redis::cmd("HELLO")).await?;
-        let field = |name| hello.get(name).and_then(|text| String::from_redis_value_ref(text).ok());
-        let [version, mode, role] = ["version", "mode", "role"].map(field);
-        vet_identity(&version.unwrap_or_default(), mode.as_deref(), role.as_deref())?;
-        if self.allow_eviction {
+    /// Fails if the server was a replica when it was last heard.
+    pub fn vet_role(&self) -> Result<()> {
+        if !self.health.lock().demoted {
             return Ok(());
         }
-        let memory = connection.ask::<InfoDict>(redis::cmd("INFO").arg("memory")).await;
-        let memory = memory.map_err(|error| match error.kind() {
-            ErrorKind::Denied => Error::new(
-                ErrorKind::Denied,
-                "this Redis user may not run INFO, which tells whether the server can evict locks; \
-                 grant it `+info`, or accept the risk with `?allow_eviction=true`",
-            ),
-            _ => error,
-        })?;
-        match memory.get::<String>("maxmemory_policy") {
-            Some(policy) if policy != "noeviction" && memory.get("maxmemory") != Some(0u64) => {
-                Err(Error::config(format!(
-                    "this Redis can evict a held lock, because its maxmemory-policy is {policy:?}; \
-                     set that to `noeviction`, or accept the risk with `?allow_eviction=true`"
-                )))
+        self.client.stale.notify_one();
+        Err(Error::unavailable(format!(
+            "Redis at {} is a read-only replica, which cannot keep locks; connect to its primary",
+            self.address
+        )))
+    }
+
+    /// Fails if the server must not be given new locks.
+    pub fn vet_memory(&self) -> Result<()> {
+        match &self.health.lock().eviction {
+            Some(policy) if !self.client.settings.allow_eviction => {
+                Err(evicts(&self.address, policy))
             }
             _ => Ok(()),
         }
     }
-}
 
-fn vet_identity(version: &str, mode: Option<&str>, role: Option<&str>) -> Result<()> {
-    let major = version.split('.').next().and_then(|major| major.parse::<u32>().ok());
-    if major.is_some_and(|major| major < 7) {
-        Err(too_old(&version.escape_debug().to_string()))
-    } else if let Some(mode @ ("cluster" | "sentinel")) = mode {
-        Err(Error::config(format!(
-            "this Redis runs in {mode} mode; a redis:// URL needs a standalone server"
-        )))
-    } else if role == Some("replica") {
-        Err(Error::config(
-            "this Redis is a replica, which cannot keep locks; connect to its primary",
-        ))
-    } else {
-        Ok(())
+    /// Refuses, when connecting, a primary that cannot keep locks.
+    pub fn vet(&self) -> Result<()> {
+        self.vet_role().map_err(|error| match self.client.settings.deployment {
+            Deployment::Standalone => Error::config(error.to_string()),
+            _ => error,
+        })?;
+        self.vet_memory()
+    }
+
+    /// How many replicas must acknowledge a grant, renewal or mark.
+    pub fn witnesses(&self) -> usize {
+        if self.client.settings.allow_unreplicated { 0 } else { self.health.lock().witnesses() }
+    }
+
+    /// Waits until the replicas have all that this connection has written. The outer error is the
+    /// connection's.
+    pub async fn confirm(&self, connection: &mut Connection, wanted: usize) -> Result<Result<()>> {
+        let patience = (self.client.settings.timeout / 3).as_millis().max(1) as u64;
+        let acknowledged: usize =
+            connection.ask(redis::cmd("WAIT").arg(wanted).arg(patience)).await?;
+        if acknowledged >= wanted {
+            return Ok(Ok(()));
+        }
+        self.client.stale.notify_one();
+        Ok(Err(Error::unavailable(format!(
+            "only {acknowledged} of {wanted} replicas of Redis at {} acknowledged within \
+             {patience}ms, so a failover could lose the lock; mend the replication, or accept the \
+             risk with `?allow_unreplicated=true`",
+            self.address
+        ))))
+    }
+
+    /// Says what about this server could lose a lock.
+    pub async fn warnings(&self) -> Result<Vec<String>> {
+        let mut connection = self.open().await?;
+        let mut config = redis::cmd("CONFIG");
+        config.arg("GET").arg("appendonly").arg("appendfsync");
+        let config = connection.ask::<HashMap<String, String>>(&config).await.unwrap_or_default();
+        let is = |name, value: &str| config.get(name).is_some_and(|found| found == value);
+        let (health, mut risks) = (self.health.lock(), Vec::new());
+        if !(is("appendonly", "yes") && is("appendfsync", "always")) {
+            let doubt = if config.is_empty() { "will not say whether it loses" } else { "loses" };
+            risks.push(format!(
+                "{doubt} locks in a crash; `appendonly yes` and `appendfsync always` keep them"
+            ));
+        }
+        if let Some(policy) = &health.eviction {
+            risks.push(format!(
+                "can evict a held lock, because its maxmemory-policy is {policy:?}; set that to \
+                 `noeviction`"
+            ));
+        }
+        if self.client.settings.allow_unreplicated && health.witnesses() > 0 {
+            risks.push("can lose a lock in a failover; remove `allow_unreplicated`".into());
+        }
+        if self.probe().is_none() {
+            risks.push(
+                "is not checked for eviction or replicas; remove `allow_eviction` and \
+                 `allow_unreplicated`"
+                    .into(),
+            );
+        }
+        Ok(risks.iter().map(|risk| format!("Redis at {} {risk}", self.address)).collect())
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn versions_before_seven_are_refused_with_the_cure() {
-        let vet = |version| vet_identity(version, Some("standalone"), Some("master"));
-        let refusal = vet("6.2.14").unwrap_err();
-        assert_eq!(refusal.kind(), ErrorKind::Config);
-        assert_eq!(refusal.to_string(), "the server is Redis 6.2.14; upgrade it to 7.0 or later");
-        assert!(vet("7.0.0").is_ok() && vet("10.1.0").is_ok());
-    }
+/// Refuses a server that is too old or not in this mode, and says whether it is a replica.
+pub(crate) async fn identify(connection: &mut Connection, expected: &str) -> Result<bool> {
+    let hello: HashMap<String, Value> = connection.ask(&redis::cmd("HELLO")).await?;
+    let field = |name| hello.get(name).and_then(|text| String::from_redis_value_ref(text).ok());
+    let [version, mode, role] = ["version", "mode", "role"].map(field);
+    vet_identity(&version.unwrap_or_default(), mode.as_deref(), expected)?;
+    Ok(role.as_deref() == Some("replica"))
 }

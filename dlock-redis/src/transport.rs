@@ -1,14 +1,15 @@
-//! Turns a batch into as few scripts as it can.
+//! Turns one primary's batch into as few scripts and round trips as it can.
 
 use crate::connection::Connection;
-use crate::errors::garbled;
-use crate::layout::{Layout, SLOTS};
-use crate::listener::Inbox;
-use crate::op::{LockOp, Op, Reply};
-use crate::scripts::{Caller, Lone, Step, marked};
+use crate::errors::{from_reply, garbled};
+use crate::layout::SLOTS;
+use crate::op::{Action, Detour, Op, Reply, Way};
+use crate::scripts::{Call, Form, Step};
 use crate::server::Server;
-use dlock_core::backend::Transport;
-use dlock_core::{ErrorKind, Result};
+use crate::settings::Address;
+use dlock_core::backend::{Recheck, Transport};
+use dlock_core::{Error, ErrorKind, Result};
+use redis::{ServerError, Value};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -16,77 +17,139 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 const HINTS: usize = SLOTS / 4;
 
 pub(crate) struct Sender {
-    server: Server,
-    pub layout: Layout,
-    pub inbox: Arc<Inbox>,
+    server: Arc<Server>,
     /// Set for a key that was last seen crowded, so that it goes straight to queue.lua.
     crowded: Box<[AtomicBool]>,
 }
 
-type Replies = Vec<Option<Result<Reply>>>;
+/// An operation, with its place in the batch.
+pub(crate) type Placed<'a> = (usize, &'a Op);
+type Replies = [Option<Result<Reply>>];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Round {
+    /// The short scripts, and what needs no script.
+    Short,
+    /// queue.lua, for what they left.
+    Queue,
+    /// One forbidden key makes Redis refuse a whole script, so its operations then go singly.
+    Singly,
+}
 
 impl Sender {
-    pub fn new(server: Server, layout: Layout, inbox: Arc<Inbox>) -> Self {
-        Self { server, layout, inbox, crowded: (0..HINTS).map(|_| false.into()).collect() }
+    pub fn new(server: Arc<Server>) -> Self {
+        Self { server, crowded: (0..HINTS).map(|_| false.into()).collect() }
     }
 
-    fn crowded(&self, op: &LockOp) -> &AtomicBool {
-        &self.crowded[usize::from(op.key.slot) % HINTS]
+    fn crowded(&self, op: &Op) -> &AtomicBool {
+        &self.crowded[usize::from(op.slot()) % HINTS]
     }
 
-    /// Answers operations of one shard, each at its place in `replies`.
-    async fn send_shard(
+    /// Keys of one shard can be in one script, and draw from the counter in the slot of that
+    /// number. Outside a Cluster there is one shard.
+    fn shard(&self, op: &Op) -> u16 {
+        if self.server.client.settings.is_cluster() { op.slot() } else { 0 }
+    }
+
+    /// Makes one round trip for the operations that this round can answer.
+    async fn round(
         &self,
         connection: &mut Connection,
-        ops: &[(usize, &LockOp)],
+        round: Round,
+        ops: &[Op],
         replies: &mut Replies,
     ) -> Result<()> {
-        let counter = self.layout.counter(self.server.shard(&ops[0].1.key));
-        let caller = Caller { counter, client: self.inbox.client() };
-
-        let mut lone = Vec::with_capacity(ops.len());
-        lone.extend(ops.iter().filter_map(|&(place, op)| {
-            let (step, ticket) = Step::of(op).filter(|_| !self.crowded(op).load(Relaxed))?;
-            Some(Lone { place, op, step, ticket })
+        // Only a short script can follow a key that migrates, so a detour tries it again.
+        let step = |op: &Op| {
+            let hopeful = op.way != Way::Direct || !self.crowded(op).load(Relaxed);
+            Step::of(op).filter(|_| round == Round::Short && hopeful)
+        };
+        let mut due: Vec<Placed<'_>> = Vec::with_capacity(ops.len());
+        due.extend(ops.iter().enumerate().filter(|&(place, op)| {
+            let short = || op.action.is_plain() || step(op).is_some();
+            replies[place].is_none() && (round != Round::Short || short())
         }));
-        if !lone.is_empty() {
-            lone.sort_by_key(|lone| lone.step);
-            let answer = |place: usize, reply| replies[place] = Some(Ok(reply));
-            caller.lone(connection, &lone, answer).await?;
+        if due.is_empty() {
+            return Ok(());
         }
-
-        let (places, rest): (Vec<_>, Vec<_>) =
-            ops.iter().copied().filter(|&(place, _)| replies[place].is_none()).unzip();
-        if !rest.is_empty() {
-            let answers = caller.queue(connection, &rest).await?;
-            for ((place, op), (crowded, reply)) in places.into_iter().zip(rest).zip(answers) {
-                self.crowded(op).store(crowded, Relaxed);
-                replies[place] = Some(reply);
+        let short = |op: &Op| Step::of(op).filter(|_| round == Round::Short);
+        due.sort_by_key(|(_, op)| (self.shard(op), short(op)));
+        let together = |(_, a): &Placed<'_>, (_, b): &Placed<'_>| {
+            (a.way, b.way) == (Way::Direct, Way::Direct)
+                && self.shard(a) == self.shard(b)
+                && (round == Round::Queue || round == Round::Short && Step::alike(a, b))
+        };
+        let call = |ops| {
+            let [(_, first), ..]: &[Placed<'_>] = ops else { return None };
+            let form = match short(first) {
+                Some(step) => Form::Lone(step),
+                None if first.action.is_plain() => Form::Plain,
+                None => Form::Queue,
+            };
+            Some(Call { ops, form, shard: self.shard(first) })
+        };
+        let calls: Vec<_> = due.chunk_by(together).filter_map(call).collect();
+        let answers = Call::run(&calls, &self.server.client, connection).await?;
+        for (call, answer) in calls.iter().zip(answers) {
+            match answer {
+                Value::ServerError(error) => self.refused(call, &error, replies),
+                answer => call.read(answer, |(place, op), crowded, reply| {
+                    crowded.into_iter().for_each(|it| self.crowded(op).store(it, Relaxed));
+                    replies[place] = Some(reply);
+                })?,
             }
         }
         Ok(())
     }
 
-    /// One forbidden key makes Redis refuse a whole script, so the rest are then sent singly.
-    async fn send_or_split(
+    /// Answers the operations of a call that failed whole, or leaves them for the next round.
+    fn refused(&self, call: &Call<'_>, refusal: &ServerError, replies: &mut Replies) {
+        let Server { client, address, .. } = &*self.server;
+        let (code, error) = (refusal.code(), from_reply(refusal));
+        if matches!(code, "MOVED" | "CLUSTERDOWN") {
+            client.stale.notify_one();
+        }
+        let to = refusal.details().and_then(|details| Address::parse(details.split_once(' ')?.1));
+        let to = to.map(|to| client.settings.resolve(to, address));
+        for &(place, op) in call.ops {
+            let detour = |way, to: &Option<Address>| {
+                let detour = Detour { op: Op { way, ..op.clone() }, to: to.clone() };
+                Some(Ok(Reply::Detour(Box::new(detour))))
+            };
+            replies[place] = match (code, call.form) {
+                ("MOVED", _) => detour(Way::Direct, &to),
+                ("ASK", _) => detour(Way::Asking, &to),
+                ("TRYAGAIN", _) => detour(Way::Alone, &None),
+                // queue.lua will meet the same failure, and knows whose it is.
+                (_, Form::Lone(_)) => None,
+                _ if error.kind() == ErrorKind::Denied && call.ops.len() > 1 => None,
+                _ => Some(Err(error.clone())),
+            };
+        }
+    }
+
+    /// Turns into errors the replies that promise what the replicas have not acknowledged. The
+    /// `Locker` removes a ticket whose entry fails.
+    async fn confirm(
         &self,
         connection: &mut Connection,
-        ops: &[(usize, &LockOp)],
-        replies: &mut Replies,
+        ops: &[Op],
+        replies: &mut [Result<Reply>],
     ) -> Result<()> {
-        match self.send_shard(connection, ops, replies).await {
-            Err(error) if error.kind() == ErrorKind::Denied => {}
-            other => return other,
+        let witnesses = self.server.witnesses();
+        if witnesses == 0 {
+            return Ok(());
         }
-        for &(place, op) in ops {
-            if replies[place].is_none() {
-                match self.send_shard(connection, &[(place, op)], replies).await {
-                    Err(error) if error.kind() == ErrorKind::Denied => {
-                        replies[place] = Some(Err(error));
-                    }
-                    other => other?,
-                }
-            }
+        let promises = ops.iter().zip(replies).filter(|(op, reply)| match reply {
+            Ok(Reply::Granted { .. } | Reply::Renewed) => true,
+            Ok(Reply::Verdict(true)) => matches!(op.action, Action::Mark { .. }),
+            _ => false,
+        });
+        let promises: Vec<_> = promises.map(|(_, reply)| reply).collect();
+        if !promises.is_empty()
+            && let Err(error) = self.server.confirm(connection, witnesses).await?
+        {
+            promises.into_iter().for_each(|reply| *reply = Err(error.clone()));
         }
         Ok(())
     }
@@ -98,52 +161,46 @@ impl Transport for Sender {
     type Connection = Connection;
 
     async fn connect(&self) -> Result<Connection> {
-        self.server.open().await
+        let opened = self.server.open().await;
+        opened.inspect_err(|_| self.server.client.stale.notify_one())
     }
 
     async fn send(&self, connection: &mut Connection, ops: &[Op]) -> Result<Vec<Result<Reply>>> {
-        if connection.is_closed() {
-            *connection = self.connect().await.map_err(dlock_core::Error::unsent)?;
-        }
-        let mut replies: Replies = ops.iter().map(|_| None).collect();
-        let mut locks = Vec::with_capacity(ops.len());
-        locks.extend(ops.iter().enumerate().filter_map(|(place, op)| match op {
-            Op::Lock(op) => Some((place, op)),
-            _ => None,
-        }));
-        let shard = |(_, op): &(usize, &LockOp)| self.server.shard(&op.key);
-        locks.sort_by_key(shard);
-        let shards: Vec<_> = locks.chunk_by(|a, b| shard(a) == shard(b)).collect();
-        for ops in shards {
-            self.send_or_split(connection, ops, &mut replies).await?;
-        }
-        let (keys, places): (Vec<_>, Vec<_>) = ops
-            .iter()
-            .zip(&mut replies)
-            .filter_map(|(op, reply)| match op {
-                Op::IsMarked(key) => Some((key, reply)),
-                _ => None,
-            })
-            .unzip();
-        if !keys.is_empty() {
-            places
-                .into_iter()
-                .zip(marked(connection, &keys).await?)
-                .for_each(|(place, reply)| *place = Some(reply));
-        }
-        for (op, reply) in ops.iter().zip(&mut replies) {
-            if let Op::Scan { pattern, cursor } = op {
-                let page = self.server.scan(connection, pattern, cursor.as_deref()).await;
-                *reply = Some(page.map(|(next, keys)| Reply::Keys { next, keys }));
+        let server = &self.server;
+        if connection.is_closed() || server.vet_role().is_err() {
+            *connection = self.connect().await.map_err(Error::unsent)?;
+            // A Cluster's replica runs nothing, and says where its primary is.
+            if !server.client.settings.is_cluster() {
+                server.vet_role().map_err(Error::unsent)?;
             }
         }
-        let replies: Vec<_> =
+        let evicts = server.vet_memory().err();
+        let refusal = |op: &Op| {
+            let grants = matches!(op.action, Action::Enter(_) | Action::Try(_) | Action::Check(_));
+            evicts.as_ref().filter(|_| grants).map(|error| Err(error.clone().unsent()))
+        };
+        let mut replies: Vec<_> = ops.iter().map(refusal).collect();
+        for round in [Round::Short, Round::Queue, Round::Singly] {
+            if replies.iter().any(Option::is_none) {
+                self.round(connection, round, ops, &mut replies).await?;
+            }
+        }
+        let mut replies: Vec<_> =
             replies.into_iter().map(|reply| reply.unwrap_or_else(|| Err(garbled()))).collect();
         // The address may lead to the new primary when it is dialled again.
         let mut errors = replies.iter().filter_map(|reply| reply.as_ref().err());
-        match errors.find(|error| error.to_string().contains("READONLY")) {
-            Some(demoted) => Err(demoted.clone()),
-            None => Ok(replies),
+        if let Some(demoted) = errors.find(|error| error.to_string().contains("READONLY")) {
+            server.client.stale.notify_one();
+            return Err(demoted.clone());
         }
+        self.confirm(connection, ops, &mut replies).await?;
+        if !server.subscribed.load(Relaxed) {
+            for reply in &mut replies {
+                if let Ok(Reply::Queued { recheck, .. }) = reply {
+                    *recheck = Recheck::Poll;
+                }
+            }
+        }
+        Ok(replies)
     }
 }

@@ -63,7 +63,7 @@ backends! {
     "etcd": "etcd" => dlock_etcd::EtcdBackend,
     "mysql": "mysql" => dlock_sql::MySqlBackend,
     "postgres": "postgres" | "postgresql" => dlock_sql::PostgresBackend,
-    "redis": "redis" => dlock_redis::RedisBackend,
+    "redis": "redis" | "rediss" | "redis+sentinel" | "redis+cluster" => dlock_redis::RedisBackend,
     "zk": "zk" => dlock_zk::ZkBackend,
 }
 

@@ -8,6 +8,8 @@ mod port;
 mod postgres;
 mod process;
 mod redis;
+mod redis_cluster;
+mod redis_sentinel;
 mod zookeeper;
 
 pub use self::redis::Redis;
@@ -18,4 +20,6 @@ pub use pgbouncer::PgBouncer;
 pub use port::Port;
 pub use postgres::Postgres;
 pub use process::Process;
+pub use redis_cluster::RedisCluster;
+pub use redis_sentinel::RedisSentinel;
 pub use zookeeper::ZooKeeper;

@@ -1,10 +1,11 @@
 //! One `redis-server`.
 
 use super::{Port, Process};
+use redis::{FromRedisValue, RedisResult};
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::ops::Deref;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// A `redis-server` that saves nothing unless told to. It derefs to its [`Process`], which can
 /// `kill`, `freeze` and `thaw` it.
@@ -22,13 +23,33 @@ impl Redis {
 
     /// Starts a server with more arguments, such as `["--requirepass", "secret"]`.
     pub fn start_with(arguments: &[&str]) -> Self {
-        let port = Port::reserve();
-        let number = port.to_string();
-        let base = ["redis-server", "--bind", "127.0.0.1", "--port", &number, "--save", ""];
-        let command = base.iter().chain(arguments).map(ToString::to_string).collect();
-        let redis = Self { process: Process::prepare("redis"), port, command };
+        Self::configured("", arguments)
+    }
+
+    /// Starts a server with a configuration file too, where a Sentinel can record a new role.
+    pub fn configured(file: &str, arguments: &[&str]) -> Self {
+        let (process, port) = (Process::prepare("redis"), Port::reserve());
+        // A Sentinel's file has no `save`.
+        let save = if arguments.contains(&"--sentinel") { "" } else { "save \"\"" };
+        let file = format!("bind 127.0.0.1\nport {port}\n{save}\n{file}\n");
+        std::fs::write(process.directory().join("redis.conf"), file).expect("a writable directory");
+        let command = ["redis-server", "redis.conf"].iter().chain(arguments);
+        let redis = Self { process, port, command: command.map(ToString::to_string).collect() };
         redis.restart();
         redis
+    }
+
+    /// Runs a command, whose words are split at spaces. It gives up after a second.
+    pub fn query<T: FromRedisValue>(&self, line: &str) -> RedisResult<T> {
+        let limit = Duration::from_secs(1);
+        let mut connection = redis::Client::open(self.url())?.get_connection_with_timeout(limit)?;
+        connection.set_read_timeout(Some(limit))?;
+        redis::Cmd::new().arg(line.split(' ').collect::<Vec<_>>()).query(&mut connection)
+    }
+
+    /// How many replicas have finished their first copy and are connected.
+    pub fn replicas_online(&self) -> usize {
+        self.query::<String>("INFO replication").unwrap_or_default().matches("state=online").count()
     }
 
     /// Kills the server if it runs, and starts it again on the same port and directory.
@@ -66,4 +87,24 @@ impl Deref for Redis {
     fn deref(&self) -> &Process {
         &self.process
     }
+}
+
+/// Blocks until servers have agreed on something.
+pub(super) fn settle(what: &str, mut is_so: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !is_so() {
+        assert!(start.elapsed() < Duration::from_secs(60), "never happened: {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// The URL option that sends a client to `route` of each address that is announced for a node.
+pub(super) fn address_map(nodes: &[Redis], route: &dyn Fn(SocketAddr) -> SocketAddr) -> String {
+    let pair = |node: &Redis| format!("{}={}", node.address(), route(node.address()));
+    format!("address_map={}", nodes.iter().map(pair).collect::<Vec<_>>().join(","))
+}
+
+/// The hosts of a URL.
+pub(super) fn hosts(servers: &[Redis], route: &dyn Fn(SocketAddr) -> SocketAddr) -> String {
+    servers.iter().map(|server| route(server.address()).to_string()).collect::<Vec<_>>().join(",")
 }

@@ -1,33 +1,91 @@
-//! The conformance suite, on one `redis-server` with a password.
+//! The conformance suite: on one server, through Sentinels, and on a Cluster.
 
+use crate::support::ask;
 use dlock_conformance::Harness;
 use dlock_core::Result;
 use dlock_core::backend::Endpoint;
-use dlock_lab::servers::Redis;
+use dlock_lab::servers::{Redis, RedisCluster, RedisSentinel};
 use dlock_redis::RedisBackend;
 use std::net::SocketAddr;
+use std::time::Duration;
 
-const PASSWORD: &str = "conformance";
+type Route<'a> = &'a dyn Fn(SocketAddr) -> SocketAddr;
 
-fn url(password: &str, address: SocketAddr) -> String {
-    format!("redis://:{password}@{address}")
+/// Too long for a busy machine to cause a failover.
+const NO_FAILOVER: Duration = Duration::from_secs(60);
+
+trait Servers: Sync + Sized + 'static {
+    fn start() -> Self;
+    fn url(&self, route: Route) -> String;
+    fn nodes(&self) -> &[Redis];
 }
 
-struct Standalone(Redis);
+impl Servers for Redis {
+    fn start() -> Self {
+        Self::start()
+    }
 
-impl Harness for Standalone {
+    fn url(&self, route: Route) -> String {
+        format!("redis://{}", route(self.address()))
+    }
+
+    fn nodes(&self) -> &[Redis] {
+        std::slice::from_ref(self)
+    }
+}
+
+impl Servers for RedisSentinel {
+    fn start() -> Self {
+        Self::start_with(NO_FAILOVER, &[])
+    }
+
+    fn url(&self, route: Route) -> String {
+        self.url_through(route)
+    }
+
+    fn nodes(&self) -> &[Redis] {
+        self.nodes()
+    }
+}
+
+impl Servers for RedisCluster {
+    /// One primary has a replica, so that keys meet both kinds.
+    fn start() -> Self {
+        Self::start(1, NO_FAILOVER)
+    }
+
+    fn url(&self, route: Route) -> String {
+        self.url_through(route)
+    }
+
+    fn nodes(&self) -> &[Redis] {
+        self.nodes()
+    }
+}
+
+/// Servers with a user who has only the rights that the manual lists.
+struct Restricted<S>(S);
+
+fn login(url: &str, password: &str) -> String {
+    url.replacen("://", &format!("://locks:{password}@"), 1)
+}
+
+impl<S: Servers> Harness for Restricted<S> {
     type Backend = RedisBackend;
 
     fn start() -> Self {
-        Self(Redis::start_with(&["--requirepass", PASSWORD]))
+        let (servers, page) = (S::start(), include_str!("../../../docs/redis.md"));
+        let rule = page.lines().find(|line| line.starts_with("ACL SETUSER")).unwrap();
+        servers.nodes().iter().for_each(|node| node.query(&format!("{rule} ~*")).unwrap());
+        Self(servers)
     }
 
-    fn url(&self, route: &dyn Fn(SocketAddr) -> SocketAddr) -> String {
-        url(PASSWORD, route(self.0.address()))
+    fn url(&self, route: Route) -> String {
+        login(&self.0.url(route), "PASSWORD")
     }
 
     fn url_with_password(&self, password: &str) -> Option<String> {
-        Some(url(password, self.0.address()))
+        Some(login(&self.0.url(&|address| address), password))
     }
 
     async fn connect(endpoint: Endpoint) -> Result<RedisBackend> {
@@ -36,15 +94,26 @@ impl Harness for Standalone {
 
     /// Every key but the token counters, of which there is at most one for each slot.
     async fn residue(&self, namespace: &str) -> usize {
-        let mut server = redis::Client::open(url(PASSWORD, self.0.address())).unwrap();
-        let keys = redis::cmd("KEYS").arg(format!("{namespace}:*")).query(&mut server);
-        let keys: Vec<Vec<u8>> = keys.unwrap();
-        keys.iter().filter(|key| !key.ends_with(b"}order")).count()
+        let is_primary =
+            |node: &&Redis| ask::<String>(node, "INFO replication").contains("role:master");
+        let keys = |node| ask::<Vec<Vec<u8>>>(node, &format!("KEYS {namespace}:*"));
+        let keys = self.0.nodes().iter().filter(is_primary).flat_map(keys);
+        keys.filter(|key| !key.ends_with(b"}order")).count()
     }
 
     fn log(&self) -> String {
-        self.0.log()
+        self.0.nodes()[0].log()
     }
 }
 
-dlock_conformance::suite!(Standalone);
+mod standalone {
+    dlock_conformance::suite!(super::Restricted<super::Redis>);
+}
+
+mod sentinel {
+    dlock_conformance::suite!(super::Restricted<super::RedisSentinel>);
+}
+
+mod cluster {
+    dlock_conformance::suite!(super::Restricted<super::RedisCluster>);
+}

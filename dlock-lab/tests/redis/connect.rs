@@ -1,16 +1,9 @@
 //! Logins, URLs and servers that must be refused.
 
-use crate::support::{ask, client, promptly, queued};
-use dlock::ErrorKind::{self, Config, Denied, Unavailable};
+use crate::support::{ask, assert_refused, client, promptly, queued, warnings};
+use dlock::ErrorKind::{Config, Denied, Unavailable};
 use dlock_lab::servers::{Port, Redis};
 use std::time::Duration;
-
-async fn assert_refused(url: &str, kind: ErrorKind, words: &str) {
-    let error = promptly(dlock::connect(url)).await.expect_err(url);
-    assert_eq!(error.kind(), kind, "{error}");
-    assert!(error.to_string().contains(words), "{error}");
-    assert!(!format!("{error:?} {:?}", std::error::Error::source(&error)).contains("hunter"));
-}
 
 fn login(server: &Redis, login: &str) -> String {
     format!("redis://{login}@{}", server.address())
@@ -25,6 +18,11 @@ async fn a_wrong_url_says_what_is_wrong() {
     assert_refused(&format!("{url}/first"), Config, "database").await;
     assert_refused(&format!("{url}/99"), Config, "no database").await;
     assert_refused(&format!("{url},{address}"), Config, "one host").await;
+    assert_refused(&format!("redis+sentinel://{address}"), Config, "primary's name").await;
+    assert_refused(&format!("redis+sentinel://{address}/locks"), Config, "a redis:// URL").await;
+    assert_refused(&format!("redis+cluster://{address}"), Config, "a redis:// URL").await;
+    assert_refused(&format!("redis+cluster://{address}/1"), Config, "no path").await;
+    assert_refused(&format!("redis+cluster://{address}?address_map=a"), Config, "HOST:PORT").await;
 }
 
 #[tokio::test]
@@ -59,6 +57,9 @@ async fn a_server_that_can_evict_is_refused_unless_that_is_accepted() {
     client(&server.url()).await;
     ask::<()>(&server, "ACL SETUSER blind on >hunter2 ~* &* +@all -info");
     assert_refused(&login(&server, "blind:hunter2"), Denied, "`+info`").await;
+    let blind = login(&server, "blind:hunter2");
+    let locks = client(&format!("{blind}?allow_eviction=true&allow_unreplicated=true")).await;
+    locks.lock("k").await.unwrap().release().await.unwrap();
 }
 
 #[tokio::test]
@@ -123,6 +124,18 @@ async fn a_forbidden_key_or_command_fails_only_its_own_request() {
         tokio::join!(locks.lock("x"), locks.lock("a").shared(), locks.lock("b"));
     assert_eq!((key.unwrap_err().kind(), command.unwrap_err().kind()), (Denied, Denied));
     allowed.unwrap().release().await.unwrap();
+}
+
+#[tokio::test]
+async fn each_risk_has_its_warning() {
+    let server = Redis::start_with(&["--appendonly", "yes", "--appendfsync", "always"]);
+    assert_eq!(warnings(&server.url()).await, [""; 0]);
+    ask::<()>(&server, "CONFIG SET appendfsync no maxmemory 1gb maxmemory-policy allkeys-lru");
+    ask::<()>(&server, "ACL SETUSER mute on >pw ~* resetchannels +@all");
+    let found = warnings(&format!("{}?allow_eviction=true", login(&server, "mute:pw"))).await;
+    let [crash, eviction, channels] = &found[..] else { panic!("{found:?}") };
+    assert!(crash.contains("`appendfsync always`"), "{crash}");
+    assert!(eviction.contains("allkeys-lru") && channels.contains("&dlock:*"), "{found:?}");
 }
 
 #[test]

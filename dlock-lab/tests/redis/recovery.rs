@@ -62,6 +62,36 @@ async fn a_restart_tells_the_holder_and_serves_the_waiter() {
 }
 
 #[tokio::test]
+async fn a_flush_tells_the_holder_and_serves_the_waiter() {
+    let server = Redis::start();
+    let (a, b) = (client(&server.url()).await, client(&server.url()).await);
+    let guard = a.lock("k").await.unwrap();
+    let waiter = queued(&a, "k", b.lock("k")).await;
+    ask::<()>(&server, "FLUSHALL");
+    promptly(guard.lost()).await;
+    assert!(promptly(waiter).await.unwrap().token() > guard.token());
+}
+
+#[tokio::test]
+async fn a_server_that_starts_to_evict_grants_nothing_more() {
+    for policy in ["volatile-lru", "allkeys-random"] {
+        let server = Redis::start();
+        let locks = client(&server.url()).await;
+        let accepting = client(&format!("{}?allow_eviction=true&lease=3s", server.url())).await;
+        ask::<()>(&server, &format!("CONFIG SET maxmemory 1gb maxmemory-policy {policy}"));
+        eventually("it is refused", async || locks.try_lock("k").await.is_err()).await;
+        let refusal = locks.try_lock("k").await.unwrap_err();
+        assert_eq!(refusal.kind(), ErrorKind::Config);
+        assert!(refusal.to_string().contains("`noeviction`"), "{refusal}");
+
+        let guard = accepting.lock("k").await.unwrap();
+        ask::<()>(&server, "CONFIG SET maxmemory 1");
+        promptly(guard.lost()).await;
+        assert!(!ask::<bool>(&server, "EXISTS dlock:k"));
+    }
+}
+
+#[tokio::test]
 async fn a_lock_survives_a_restart_that_keeps_its_data() {
     let server = Redis::start_with(&["--appendonly", "yes", "--appendfsync", "always"]);
     let (a, b) = (client(&server.url()).await, client(&server.url()).await);

@@ -1,6 +1,7 @@
 //! What the Redis-specific tests share.
 
-use dlock::{Guard, Locker, Request};
+use dlock::backend::DistributedLock;
+use dlock::{ErrorKind, Guard, Locker, Request};
 use dlock_lab::servers::Redis;
 use redis::FromRedisValue;
 use std::time::{Duration, Instant};
@@ -11,6 +12,18 @@ pub const PROMPTLY: Duration = Duration::from_secs(2);
 
 pub async fn client(url: &str) -> Locker {
     dlock::connect(url).await.unwrap()
+}
+
+pub async fn assert_refused(url: &str, kind: ErrorKind, words: &str) {
+    let error = promptly(dlock::connect(url)).await.expect_err(url);
+    assert_eq!(error.kind(), kind, "{error}");
+    assert!(error.to_string().contains(words), "{error}");
+    assert!(!format!("{error:?} {:?}", std::error::Error::source(&error)).contains("hunter"));
+}
+
+pub async fn warnings(url: &str) -> Vec<String> {
+    let endpoint = Locker::builder().endpoint(url).unwrap();
+    dlock_redis::RedisBackend::connect(endpoint).await.unwrap().warnings().await.unwrap()
 }
 
 /// Runs a command as a client that is not dlock. Its words are split at spaces.
@@ -49,6 +62,16 @@ pub async fn queued(observer: &Locker, key: &str, request: Request) -> JoinHandl
     let waiter = tokio::spawn(async { request.wait_forever().await.unwrap() });
     eventually("the request queues", async || waiters().await > before).await;
     waiter
+}
+
+/// Bounds what has to wait for a failover.
+pub async fn in_the_end<T>(future: impl IntoFuture<Output = T>) -> T {
+    tokio::time::timeout(Duration::from_secs(40), future).await.expect("it never happened")
+}
+
+/// Whether a client that can be told of its turn is connected.
+pub fn has_subscriber(server: &Redis) -> bool {
+    !ask::<Vec<String>>(server, "PUBSUB CHANNELS dlock:*").is_empty()
 }
 
 /// How many commands the server has run, within scripts too.

@@ -323,6 +323,9 @@ end
 function operations.mark(id, keep)
   if find(id) then
     call('SET', mark, id, 'PXAT', digits(math.max(now + keep + 1, call('PEXPIRETIME', mark))))
+  elseif call('GET', mark) == id then
+    -- A repeat must write too, or waiting for the replicas would prove nothing.
+    call('PEXPIREAT', mark, digits(call('PEXPIRETIME', mark)))
   end
   return verdict(call('GET', mark) == id)
 end

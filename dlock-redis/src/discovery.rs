@@ -1,0 +1,225 @@
+//! Asks the Sentinels or the Cluster which servers are primaries.
+
+use crate::connection::{Connection, parse};
+use crate::errors::garbled;
+use crate::health::Replicas;
+use crate::layout::SLOTS;
+use crate::server::identify;
+use crate::settings::{Address, Deployment, Settings};
+use dlock_core::{Error, ErrorKind, Result};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use redis::{Cmd, Value};
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+use tokio::time::timeout;
+
+/// How long one slow server may delay the use of others.
+pub(crate) const STRAGGLER: Duration = Duration::from_millis(250);
+/// A Sentinel that is cut off gives up replicas before it notices that it has no majority. Its
+/// pings are at most a second apart, so after this many milliseconds it has noticed.
+const SURELY_DOWN: u64 = 1500;
+
+/// A primary, and what it serves.
+pub(crate) struct Shard {
+    pub primary: Address,
+    pub slots: Vec<RangeInclusive<u16>>,
+    pub announced: Option<Replicas>,
+    /// Those that are up.
+    pub replicas: Vec<Address>,
+}
+
+impl Shard {
+    fn whole(primary: Address, announced: Option<Replicas>, replicas: Vec<Address>) -> Self {
+        Self { primary, slots: vec![0..=SLOTS as u16 - 1], announced, replicas }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Scout {
+    sentinels: HashMap<Address, Connection>,
+    /// The Cluster's nodes when it last answered.
+    nodes: Vec<Address>,
+}
+
+impl Scout {
+    pub async fn survey(&mut self, settings: &Settings) -> Result<Vec<Shard>> {
+        match &settings.deployment {
+            Deployment::Standalone => {
+                Ok(vec![Shard::whole(settings.seeds[0].clone(), None, vec![])])
+            }
+            Deployment::Sentinel { name, hello } => {
+                self.poll_sentinels(settings, name, hello).await
+            }
+            Deployment::Cluster => self.poll_cluster(settings).await,
+        }
+    }
+
+    /// Asks all Sentinels, and believes the one that knows of the latest failover.
+    async fn poll_sentinels(
+        &mut self,
+        settings: &Settings,
+        name: &str,
+        hello: &Cmd,
+    ) -> Result<Vec<Shard>> {
+        let ask = |address: &Address| {
+            let (address, kept) = (address.clone(), self.sentinels.remove(address));
+            settings.in_time(async move {
+                let kept = kept.and_then(|mut kept| (!kept.is_closed()).then_some(kept));
+                let mut connection = match kept {
+                    Some(connection) => connection,
+                    None => open_sentinel(settings, &address, hello).await?,
+                };
+                let view = ask_sentinel(settings, &mut connection, &address, name).await?;
+                Ok((address, connection, view))
+            })
+        };
+        let mut asked: FuturesUnordered<_> = settings.seeds.iter().map(ask).collect();
+        let (mut views, mut errors) = (Vec::new(), Vec::new());
+        loop {
+            let patience = if views.is_empty() { Duration::MAX } else { STRAGGLER };
+            match timeout(patience, asked.next()).await {
+                Ok(Some(Ok((address, connection, view)))) => {
+                    self.sentinels.insert(address, connection);
+                    views.push(view);
+                }
+                Ok(Some(Err(error))) => errors.push(error),
+                _ => break,
+            }
+        }
+        let best = views.into_iter().max_by_key(|(rank, _)| *rank);
+        best.map(|(_, shard)| vec![shard]).ok_or_else(|| most_telling(errors))
+    }
+
+    /// Asks nodes in a random order until one answers, without waiting long for any.
+    async fn poll_cluster(&mut self, settings: &Settings) -> Result<Vec<Shard>> {
+        let mut candidates = settings.seeds.clone();
+        candidates.extend(self.nodes.iter().filter(|node| !settings.seeds.contains(node)).cloned());
+        fastrand::shuffle(&mut candidates);
+        let (mut asked, mut errors) = (FuturesUnordered::new(), Vec::new());
+        loop {
+            asked.extend(candidates.pop().map(|node| settings.in_time(ask_node(settings, node))));
+            match timeout(STRAGGLER, asked.next()).await {
+                Ok(Some(Ok(shards))) => {
+                    let all = shards.iter().flat_map(|it| it.replicas.iter().chain([&it.primary]));
+                    self.nodes = all.cloned().collect();
+                    return Ok(shards);
+                }
+                Ok(Some(Err(error))) => errors.push(error),
+                Ok(None) => return Err(most_telling(errors)),
+                Err(_) => {}
+            }
+        }
+    }
+}
+
+/// A refusal says more than an outage does.
+pub(crate) fn most_telling(errors: Vec<Error>) -> Error {
+    let refusal = errors.into_iter().min_by_key(|error| error.kind() == ErrorKind::Unavailable);
+    refusal.unwrap_or_else(garbled)
+}
+
+async fn open_sentinel(settings: &Settings, address: &Address, hello: &Cmd) -> Result<Connection> {
+    let mut connection = settings.dial(address).await?;
+    connection.ask::<()>(hello).await.map_err(|error| match error.kind() {
+        ErrorKind::Denied => Error::new(
+            ErrorKind::Denied,
+            format!(
+                "the Sentinel at {address} refused the login; give it with the options \
+                 `sentinel_user` and `sentinel_password`"
+            ),
+        ),
+        _ => error,
+    })?;
+    identify(&mut connection, "sentinel").await?;
+    Ok(connection)
+}
+
+/// Gives a Sentinel's view, with a rank that is higher the more it is to be believed.
+async fn ask_sentinel(
+    settings: &Settings,
+    connection: &mut Connection,
+    source: &Address,
+    name: &str,
+) -> Result<((u64, bool, usize), Shard)> {
+    type Fields = HashMap<String, String>;
+    let questions = ["MASTER", "GET-MASTER-ADDR-BY-NAME", "REPLICAS", "CKQUORUM"];
+    let questions = questions.map(|verb| redis::cmd("SENTINEL").arg(verb).arg(name).clone());
+    let replies = connection.exchange(&questions).await?;
+    let [state, primary, replicas, quorum] = replies.try_into().map_err(|_| garbled())?;
+    let (host, port) = parse::<Option<_>>(primary)?.ok_or_else(|| {
+        Error::config(format!("the Sentinel at {source} knows no primary named {name:?}"))
+    })?;
+    let primary = settings.resolve(Address { host, port }, source);
+    let number = |fields: &Fields, name| fields.get(name).and_then(|text| text.parse::<u64>().ok());
+    let epoch = number(&parse(state)?, "config-epoch").ok_or_else(garbled)?;
+    let has_majority = !matches!(quorum, Value::ServerError(_));
+
+    let (mut up, mut down) = (Vec::new(), 0);
+    for replica in parse::<Vec<Fields>>(replicas)? {
+        let address = replica.get("name").and_then(|name| Address::parse(name));
+        let address = settings.resolve(address.ok_or_else(garbled)?, source);
+        // A former primary is listed before it has ever replicated, and cannot be promoted so.
+        let is_idle = has_majority && replica.get("master-host").is_some_and(|host| host == "?");
+        if address == primary || is_idle {
+            continue;
+        }
+        if has_majority && number(&replica, "s-down-time").is_some_and(|time| time > SURELY_DOWN) {
+            down += 1;
+        } else {
+            up.push(address);
+        }
+    }
+    let announced = Replicas { up: up.len(), down };
+    Ok(((epoch, has_majority, up.len()), Shard::whole(primary, Some(announced), up)))
+}
+
+async fn ask_node(settings: &Settings, source: Address) -> Result<Vec<Shard>> {
+    let mut connection = settings.open(&source).await?;
+    identify(&mut connection, "cluster").await?;
+    let questions = ["SLOTS", "NODES"].map(|verb| redis::cmd("CLUSTER").arg(verb).clone());
+    let [slots, nodes] =
+        connection.exchange(&questions).await?.try_into().map_err(|_| garbled())?;
+    let nodes: String = parse(nodes)?;
+    let read_node = |node: &Value| -> Result<(Address, String)> {
+        let [host, port, id, ..] = node.as_sequence().ok_or_else(garbled)? else {
+            return Err(garbled());
+        };
+        let host = parse::<Option<String>>(host.clone())?.unwrap_or_default();
+        let address = settings.resolve(Address { host, port: parse(port.clone())? }, &source);
+        Ok((address, parse(id.clone())?))
+    };
+    let mut shards = HashMap::new();
+    for range in parse::<Vec<Value>>(slots)? {
+        let [first, last, primary, replicas @ ..] = range.as_sequence().ok_or_else(garbled)? else {
+            return Err(garbled());
+        };
+        let (primary, id) = read_node(primary)?;
+        let replicas = replicas.iter().map(|node| Ok(read_node(node)?.0)).collect::<Result<_>>()?;
+        let shard = shards.entry(primary.clone()).or_insert_with(|| Shard {
+            primary,
+            slots: vec![],
+            announced: Some(count_replicas(&nodes, &id)),
+            replicas,
+        });
+        shard.slots.push(parse(first.clone())?..=parse(last.clone())?);
+    }
+    if shards.is_empty() {
+        return Err(Error::unavailable(format!("the Cluster of Redis at {source} has no slots")));
+    }
+    Ok(shards.into_values().collect())
+}
+
+/// Reads `CLUSTER NODES`, whose lines start with an id, an address, flags and a primary's id.
+fn count_replicas(nodes: &str, primary: &str) -> Replicas {
+    let mut replicas = Replicas::default();
+    for line in nodes.lines() {
+        let mut fields = line.split(' ').skip(2);
+        if let (Some(flags), true) = (fields.next(), fields.next() == Some(primary)) {
+            let failed = flags.split(',').any(|flag| flag == "fail");
+            *(if failed { &mut replicas.down } else { &mut replicas.up }) += 1;
+        }
+    }
+    replicas
+}

@@ -1,0 +1,232 @@
+//! Sends each operation to the primary of its slot, and follows slots and primaries as they move.
+//!
+//! Each primary has batches of its own, so one that is slow or down delays no other.
+
+use crate::discovery::{STRAGGLER, Scout, Shard, most_telling};
+use crate::health::Replicas;
+use crate::listener::listen;
+use crate::op::{Detour, Op, Reply};
+use crate::server::{Client, Server};
+use crate::settings::{Address, Deployment};
+use crate::transport::Sender;
+use dlock_core::backend::{Batcher, Host, Limits};
+use dlock_core::{Error, ErrorKind, Result};
+use futures_util::future::join_all;
+use parking_lot::{Mutex, RwLock};
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+use tokio::sync::oneshot;
+use tokio::task::AbortHandle;
+use tokio::time::{Instant, sleep, timeout};
+
+/// The most operations in one script, which keeps Redis from other clients for a few milliseconds
+/// at worst.
+const BATCH: usize = 256;
+/// The time between surveys while nothing seems wrong, and the least while something does.
+const SENTINEL_SURVEYS: Duration = Duration::from_secs(1);
+const CLUSTER_SURVEYS: Duration = Duration::from_secs(10);
+const URGENT_SURVEYS: Duration = Duration::from_millis(100);
+const LONGEST_DETOUR_PAUSE: Duration = Duration::from_millis(50);
+
+/// A task on the library's thread, which ends when this is dropped.
+struct Task(AbortHandle);
+
+impl Task {
+    fn spawn(task: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(Host::library().spawn(task).abort_handle())
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+struct Node {
+    server: Arc<Server>,
+    batcher: Batcher<Sender>,
+    listener: Task,
+}
+
+/// Whether a new node's server could be reached and is fit for locks.
+type Vetting = oneshot::Receiver<Result<()>>;
+
+#[derive(Default)]
+struct Map {
+    nodes: HashMap<Address, Arc<Node>>,
+    /// In order.
+    slots: Vec<(RangeInclusive<u16>, Arc<Node>)>,
+}
+
+pub(crate) struct Router {
+    pub client: Arc<Client>,
+    map: RwLock<Map>,
+    surveyor: Mutex<Option<Task>>,
+}
+
+impl Router {
+    /// Finds the servers and vets them. Call this on the library's thread.
+    pub async fn start(client: Client) -> Result<Arc<Self>> {
+        let (client, mut scout) = (Arc::new(client), Scout::default());
+        let shards = scout.survey(&client.settings).await?;
+        let (map, surveyor) = Default::default();
+        let router = Arc::new(Self { client: client.clone(), map, surveyor });
+
+        let primaries = join_all(router.adopt(&shards));
+        let vet_replica = async |address: Address| {
+            let server = Server::new(client.clone(), address, None);
+            let _ = timeout(STRAGGLER * 2, server.open()).await;
+            server.vet_memory()
+        };
+        let replicas: Vec<_> = shards.iter().flat_map(|shard| shard.replicas.clone()).collect();
+        let replicas = join_all(replicas.into_iter().map(vet_replica));
+        let (primaries, replicas) = tokio::join!(primaries, replicas);
+        let errors: Vec<_> = primaries.into_iter().flatten().filter_map(Result::err).collect();
+        // One primary that is down does not keep a client from the others' keys.
+        let is_refusal = |error: &Error| error.kind() != ErrorKind::Unavailable;
+        if errors.len() == shards.len() || errors.iter().any(is_refusal) {
+            return Err(most_telling(errors));
+        }
+        replicas.into_iter().collect::<Result<()>>()?;
+
+        let period = match client.settings.deployment {
+            Deployment::Standalone => return Ok(router),
+            Deployment::Sentinel { .. } => SENTINEL_SURVEYS,
+            Deployment::Cluster => CLUSTER_SURVEYS,
+        };
+        let surveys = keep_surveying(Arc::downgrade(&router), client, scout, period);
+        *router.surveyor.lock() = Some(Task::spawn(surveys));
+        Ok(router)
+    }
+
+    fn new_node(&self, address: &Address, announced: Option<Replicas>) -> (Arc<Node>, Vetting) {
+        let server = Arc::new(Server::new(self.client.clone(), address.clone(), announced));
+        let limits = Limits { batch: BATCH, in_flight: 2, timeout: self.client.settings.timeout };
+        let (vetted, vetting) = oneshot::channel();
+        let listener = Task::spawn(listen(server.clone(), vetted));
+        let batcher = Batcher::new(Sender::new(server.clone()), limits);
+        (Arc::new(Node { server, batcher, listener }), vetting)
+    }
+
+    /// Replaces the map. A node that is no longer in it is disconnected.
+    fn adopt(&self, shards: &[Shard]) -> Vec<Vetting> {
+        let (mut new, mut vettings, mut moved) = (Map::default(), Vec::new(), false);
+        let mut map = self.map.write();
+        for Shard { primary, slots, announced, .. } in shards {
+            let node = map.nodes.get(primary).cloned().unwrap_or_else(|| {
+                let (node, vetting) = self.new_node(primary, *announced);
+                vettings.push(vetting);
+                node
+            });
+            node.server.announce(*announced);
+            moved |= std::mem::replace(&mut *node.server.slots.write(), slots.clone()) != *slots;
+            new.slots.extend(slots.iter().map(|slots| (slots.clone(), node.clone())));
+            new.nodes.insert(primary.clone(), node);
+        }
+        new.slots.sort_by_key(|(slots, _)| *slots.start());
+        let old = std::mem::replace(&mut *map, new);
+        // Dropping a node answers its operations, whose callbacks may come back for the map.
+        drop(map);
+        drop(old);
+        if moved {
+            self.client.inbox.check_all();
+        }
+        vettings
+    }
+
+    fn owner(&self, slot: u16) -> Result<Arc<Node>> {
+        let map = self.map.read();
+        let found = map.slots.get(map.slots.partition_point(|(slots, _)| *slots.end() < slot));
+        let found = found.filter(|(slots, _)| slots.contains(&slot));
+        found.map(|(_, node)| node.clone()).ok_or_else(|| {
+            self.client.stale.notify_one();
+            Error::unavailable(format!("no node of the Redis Cluster serves slot {slot}")).unsent()
+        })
+    }
+
+    /// The node that a redirection names, which may have no slot yet.
+    fn node_at(&self, address: Address) -> Arc<Node> {
+        let mut map = self.map.write();
+        let node = map.nodes.entry(address);
+        node.or_insert_with_key(|address| self.new_node(address, None).0).clone()
+    }
+
+    /// Queues the operation now, so that calls made together share a batch.
+    pub fn submit(&self, op: Op) -> impl Future<Output = Result<Reply>> {
+        let reply = self.owner(op.slot()).map(|node| node.batcher.submit(op));
+        async move {
+            match reply?.await? {
+                Reply::Detour(detour) => Box::pin(self.follow(detour)).await,
+                reply => Ok(reply),
+            }
+        }
+    }
+
+    /// Queues the operation, and gives `then` the first answer, which may be a detour.
+    pub fn submit_then(&self, op: Op, then: impl FnOnce(Result<Reply>) + Send + 'static) {
+        match self.owner(op.slot()) {
+            Ok(node) => node.batcher.submit_then(op, then),
+            Err(error) => then(Err(error)),
+        }
+    }
+
+    /// Goes where the Cluster says, for long enough that most slots finish moving.
+    async fn follow(&self, mut detour: Box<Detour>) -> Result<Reply> {
+        let start = Instant::now();
+        for hops in 0u32.. {
+            let Detour { op, to } = *detour;
+            if start.elapsed() > self.client.settings.timeout / 2 {
+                break;
+            }
+            if hops > 1 {
+                sleep((Duration::from_millis(2) * hops).min(LONGEST_DETOUR_PAUSE)).await;
+            }
+            let node = to.map_or_else(|| self.owner(op.slot()), |to| Ok(self.node_at(to)))?;
+            match node.batcher.submit(op).await? {
+                Reply::Detour(next) => detour = next,
+                reply => return Ok(reply),
+            }
+        }
+        Err(Error::unavailable("the key's slot is still moving between Redis nodes").unsent())
+    }
+
+    /// Each primary with its lowest slot, in the order of those.
+    pub fn primaries(&self) -> Vec<(u16, Arc<Server>)> {
+        let mut primaries: Vec<(u16, Arc<Server>)> = Vec::new();
+        for (slots, node) in &self.map.read().slots {
+            if !primaries.iter().any(|(_, server)| Arc::ptr_eq(server, &node.server)) {
+                primaries.push((*slots.start(), node.server.clone()));
+            }
+        }
+        primaries
+    }
+
+    pub fn close(&self) {
+        self.surveyor.lock().take();
+        let nodes: Vec<_> = self.map.read().nodes.values().cloned().collect();
+        for node in nodes {
+            node.listener.0.abort();
+            node.batcher.disconnect();
+        }
+    }
+}
+
+async fn keep_surveying(
+    router: Weak<Router>,
+    client: Arc<Client>,
+    mut scout: Scout,
+    period: Duration,
+) {
+    loop {
+        sleep(URGENT_SURVEYS).await;
+        let _ = timeout(period, client.stale.notified()).await;
+        match (scout.survey(&client.settings).await, router.upgrade()) {
+            (Ok(shards), Some(router)) => drop(router.adopt(&shards)),
+            (Err(error), Some(_)) => tracing::debug!(%error, "could not find Redis's primaries"),
+            (_, None) => return,
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! What a URL says, and connections that are opened accordingly.
+
+use crate::connection::Connection;
+use crate::errors::link_failed;
+use crate::tls::Connector;
+use dlock_core::backend::{Endpoint, Tls};
+use dlock_core::{Error, Result};
+use redis::Cmd;
+use std::collections::HashMap;
+use std::fmt;
+use std::time::Duration;
+use tokio::net::TcpStream;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Address {
+    pub host: String,
+    pub port: u16,
+}
+
+impl Address {
+    /// Reads `host:port`. Redis writes an IPv6 address without brackets, and users with them.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (host, port) = text.rsplit_once(':')?;
+        Some(Self { host: host.trim_matches(['[', ']']).into(), port: port.parse().ok()? })
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.host.escape_debug(), self.port)
+    }
+}
+
+pub(crate) enum Deployment {
+    Standalone,
+    Sentinel { name: String, hello: Cmd },
+    Cluster,
+}
+
+pub(crate) struct Settings {
+    pub deployment: Deployment,
+    /// The URL's hosts. There is at least one.
+    pub seeds: Vec<Address>,
+    address_map: HashMap<Address, Address>,
+    /// What each connection to a server with data starts with.
+    greeting: Vec<Cmd>,
+    tls: Option<Connector>,
+    pub allow_eviction: bool,
+    pub allow_unreplicated: bool,
+    pub timeout: Duration,
+}
+
+impl Settings {
+    pub fn new(mut endpoint: Endpoint) -> Result<Self> {
+        let path = std::mem::take(&mut endpoint.path);
+        let (deployment, port, database) = match &endpoint.scheme[..] {
+            "redis" | "rediss" if endpoint.hosts.len() > 1 => {
+                return Err(Error::config(
+                    "a redis:// URL names exactly one host; redis+sentinel:// and redis+cluster:// \
+                     take several",
+                ));
+            }
+            "redis" | "rediss" => (Deployment::Standalone, 6379, &path[..]),
+            "redis+sentinel" => {
+                let (name, database) = path.split_once('/').unwrap_or((&path, ""));
+                if name.is_empty() {
+                    return Err(Error::config(
+                        "the URL lacks the primary's name: write redis+sentinel://hosts/NAME",
+                    ));
+                }
+                let hello =
+                    hello(endpoint.take("sentinel_user")?, endpoint.take("sentinel_password")?);
+                (Deployment::Sentinel { name: name.into(), hello }, 26379, database)
+            }
+            "redis+cluster" if matches!(&path[..], "" | "0") => (Deployment::Cluster, 6379, ""),
+            "redis+cluster" => return Err(Error::config("a redis+cluster:// URL takes no path")),
+            scheme => {
+                return Err(Error::config(format!("{scheme}:// is not a scheme of Redis")));
+            }
+        };
+        let database = if database.is_empty() { Ok(0) } else { database.parse::<u16>() };
+        let database = database
+            .map_err(|_| Error::config("the path of a Redis URL ends with a database's number"))?;
+        let address_map = match deployment {
+            Deployment::Standalone => None,
+            _ => endpoint.take("address_map")?,
+        };
+        let allow_eviction = endpoint.take_parsed("allow_eviction")?.unwrap_or(false);
+        let allow_unreplicated = endpoint.take_parsed("allow_unreplicated")?.unwrap_or(false);
+        let secure = endpoint.scheme == "rediss";
+        if secure && endpoint.clone().take_parsed("tls")? == Some(false) {
+            return Err(Error::config("the URL starts with rediss:// and says `tls=false`"));
+        }
+        let tls = endpoint.take_tls()?.or_else(|| secure.then(Tls::default));
+        endpoint.finish()?;
+        if endpoint.hosts.is_empty() {
+            return Err(Error::config("the URL names no host"));
+        }
+        let seed = |(host, given): (_, Option<u16>)| Address { host, port: given.unwrap_or(port) };
+        let select = (database != 0).then(|| redis::cmd("SELECT").arg(database).clone());
+        Ok(Self {
+            deployment,
+            seeds: endpoint.hosts.into_iter().map(seed).collect(),
+            address_map: address_map.as_deref().map(read_map).transpose()?.unwrap_or_default(),
+            greeting: [hello(endpoint.user, endpoint.password)].into_iter().chain(select).collect(),
+            tls: tls.map(Connector::new).transpose()?,
+            allow_eviction,
+            allow_unreplicated,
+            timeout: endpoint.timeout,
+        })
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        matches!(self.deployment, Deployment::Cluster)
+    }
+
+    /// Where to dial for an address that the server at `source` has announced.
+    pub fn resolve(&self, mut announced: Address, source: &Address) -> Address {
+        if announced.host.is_empty() {
+            announced.host.clone_from(&source.host);
+        }
+        self.address_map.get(&announced).cloned().unwrap_or(announced)
+    }
+
+    /// Opens a connection on the current runtime.
+    pub async fn dial(&self, address: &Address) -> Result<Connection> {
+        let stream = TcpStream::connect((&address.host[..], address.port)).await;
+        let stream = stream.map_err(|error| {
+            let message = format!("cannot connect to Redis at {address}: {error}");
+            Error::unavailable(message).with_source(error)
+        })?;
+        stream.set_nodelay(true).map_err(link_failed)?;
+        match &self.tls {
+            Some(tls) => tls.secure(&address.host, stream).await,
+            None => Ok(Connection::new(stream)),
+        }
+    }
+
+    /// Dials a server with data, and logs in.
+    pub async fn open(&self, address: &Address) -> Result<Connection> {
+        let mut connection = self.dial(address).await?;
+        for command in &self.greeting {
+            connection.ask::<()>(command).await?;
+        }
+        Ok(connection)
+    }
+
+    /// Bounds a step that no batch's timeout covers.
+    pub async fn in_time<T>(&self, step: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::time::timeout(self.timeout, step).await.unwrap_or_else(|_| {
+            Err(Error::unavailable(format!("Redis did not answer within {:?}", self.timeout)))
+        })
+    }
+}
+
+fn hello(user: Option<String>, password: Option<String>) -> Cmd {
+    let mut hello = redis::cmd("HELLO");
+    hello.arg(3);
+    if user.is_some() || password.is_some() {
+        hello.arg("AUTH").arg(user.as_deref().unwrap_or("default"));
+        hello.arg(password.unwrap_or_default());
+    }
+    hello
+}
+
+fn read_map(text: &str) -> Result<HashMap<Address, Address>> {
+    let pair = |pair: &str| {
+        let (from, to) = pair.split_once('=')?;
+        Address::parse(from).zip(Address::parse(to))
+    };
+    text.split(',').map(pair).collect::<Option<_>>().ok_or_else(|| {
+        Error::config("write the option `address_map` as HOST:PORT=HOST:PORT, with commas between")
+    })
+}
