@@ -6,6 +6,7 @@ use crate::layout::Layout;
 use crate::leases::{Leases, round};
 use crate::link::Link;
 use crate::transport::{Op, Outcome, STEPS, Transactions, by_revision};
+use crate::version;
 use crate::watcher::{Target, Watch, Watcher};
 use dlock_core::backend::{
     Batcher, Capabilities, DistributedLock, Endpoint, Host, Landing, Lease, Limits, Notices,
@@ -81,6 +82,7 @@ impl EtcdBackend {
         let (layout, timeout) = (Layout::new(&endpoint.namespace), endpoint.timeout);
         let link = Link::new(endpoint.addresses(DEFAULT_PORT), options, layout, timeout);
         link.control().await?;
+        version::require(&link).await?;
         let limits = Limits { batch: STEPS / 2, in_flight: 2, timeout };
         Ok(Self {
             batcher: Batcher::new(Transactions(link.clone()), limits),
@@ -331,6 +333,10 @@ impl DistributedLock for EtcdBackend {
 
     async fn force_release(&self, key: &Key, order: u64) -> Result<bool> {
         inspect::force_release(&self.link, key.as_str(), order).await
+    }
+
+    async fn warnings(&self) -> Result<Vec<String>> {
+        Ok(version::warning(&self.link).await?.into_iter().collect())
     }
 
     async fn close(&self) {

@@ -10,6 +10,7 @@ mod layout;
 mod leases;
 mod link;
 mod transport;
+mod version;
 mod watcher;
 
 pub use backend::EtcdBackend;

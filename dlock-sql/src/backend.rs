@@ -208,6 +208,12 @@ impl<D: Dialect> DistributedLock for SqlBackend<D> {
         self.client().ask(Op::Force(key.clone(), order)).await
     }
 
+    async fn warnings(&self) -> Result<Vec<String>> {
+        let risk = "`allow_non_durable` accepts a database that can lose locks and repeat tokens in a crash";
+        let accepted = self.client().batcher.transport().settings.allow_non_durable;
+        Ok(accepted.then(|| risk.into()).into_iter().collect())
+    }
+
     async fn close(&self) {
         self.tasks.iter().for_each(AbortHandle::abort);
         self.sessions.close().await;

@@ -3,6 +3,7 @@
 use crate::errors::{convert, found};
 use crate::link::Link;
 use crate::queue::{Node, Standing, standing};
+use crate::sentry::Sentry;
 use crate::server::{Server, submit};
 use crate::writer::{Op, Reply};
 use dlock_core::backend::{
@@ -40,6 +41,8 @@ struct Note {
     /// Its node's name and zxid.
     node: OnceLock<(String, u64)>,
     blockers: Mutex<Vec<String>>,
+    /// Watches its node while it holds.
+    sentry: Mutex<Option<Sentry>>,
 }
 
 impl ZkBackend {
@@ -92,8 +95,13 @@ impl ZkBackend {
             // Lengths that differ by nanoseconds are the same to the server, but not to `Sessions`.
             let session = self.session(length + Duration::from_nanos(index)).await?;
             let directory = self.sessions.server().layout.directory(ticket.key());
-            let note =
-                Note { session, directory, node: OnceLock::new(), blockers: Mutex::default() };
+            let note = Note {
+                session,
+                directory,
+                node: OnceLock::new(),
+                blockers: Mutex::default(),
+                sentry: Mutex::default(),
+            };
             let load = note.session.transport().load.fetch_add(note.bytes(), Relaxed);
             if load + note.bytes() <= SESSION_BYTES {
                 return Ok(note);
@@ -126,7 +134,18 @@ impl ZkBackend {
                 turn => Ok(turn),
             }
         };
-        note.session.guard(ticket, Landing::InOrder, entry).await
+        self.post_sentry(ticket, note.session.guard(ticket, Landing::InOrder, entry).await)
+    }
+
+    fn post_sentry(&self, ticket: &Ticket, turn: Result<Turn>) -> Result<Turn> {
+        if let (Ok(Turn::Granted { .. }), Some(note)) = (&turn, ticket.note::<Note>())
+            && let (Some((name, _)), Some(notices)) =
+                (note.node.get(), self.sessions.server().notices.get())
+        {
+            let path = format!("{}/{name}", note.directory);
+            *note.sentry.lock() = Some(Sentry::post(&note.session, path, ticket, notices.clone()));
+        }
+        turn
     }
 }
 
@@ -182,6 +201,7 @@ impl Note {
 
     async fn finish(&self, ticket: &Ticket, mark: Option<Duration>, remove: bool) -> Result<bool> {
         let Some((name, _)) = self.node.get() else { return Ok(false) };
+        self.sentry.lock().take_if(|_| remove);
         let op = Op::Finish { ticket: ticket.clone(), name: name.clone(), mark, remove };
         Ok(matches!(submit(&self.session, op).await?, Reply::Found(true)))
     }
@@ -227,13 +247,13 @@ impl DistributedLock for ZkBackend {
     async fn check(&self, ticket: &Ticket) -> Result<Turn> {
         let gone = Turn::Absent { holder: None };
         let Some(note) = ticket.note::<Note>() else { return Ok(gone) };
-        note.unless_over(note.check().await, gone)
+        self.post_sentry(ticket, note.unless_over(note.check().await, gone))
     }
 
     async fn wait(&self, ticket: &Ticket) -> Result<Turn> {
         let gone = Turn::Absent { holder: None };
         let Some(note) = ticket.note::<Note>() else { return Ok(gone) };
-        note.unless_over(note.wait().await, gone)
+        self.post_sentry(ticket, note.unless_over(note.wait().await, gone))
     }
 
     async fn renew(&self, tickets: &[Ticket]) -> Vec<Result<Option<Lease>>> {

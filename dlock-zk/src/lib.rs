@@ -17,6 +17,7 @@ mod layout;
 mod link;
 mod marks;
 mod queue;
+mod sentry;
 mod server;
 mod tls;
 mod writer;

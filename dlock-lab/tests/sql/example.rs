@@ -34,5 +34,5 @@ async fn an_early_read_fixes_the_snapshot<D: Db>() {
     let (locks, mut tx) = (site.client().await, site.begin(REPEATABLE).await);
     site.run_on(&mut tx, "SELECT count(*) FROM ~tickets").await;
     let pinned = locks.lock_in(&mut tx, "k").await.map(drop).map_err(|error| error.kind());
-    assert_eq!(pinned, D::either(Err(ErrorKind::Lost), Ok(())));
+    assert_eq!(pinned, Err(ErrorKind::Lost));
 }

@@ -152,3 +152,15 @@ async fn separate_clients_in_the_flash_sale_do_not_oversell() {
         assert!(text.contains(expected), "{text}");
     }
 }
+
+#[tokio::test]
+async fn a_holder_hears_of_its_deleted_node_long_before_a_renewal() {
+    let url = format!("{}?namespace=sentry", SERVER.url());
+    let (holder, other) = tokio::join!(client(&url), client(&url));
+    for age in [0, 500] {
+        let guard = holder.lock("k").lease(Duration::from_secs(60)).await.unwrap();
+        tokio::time::sleep(Duration::from_millis(age)).await;
+        assert!(other.force_release("k", guard.token()).await.unwrap());
+        tokio::time::timeout(guard.lease() / 8, guard.lost()).await.unwrap();
+    }
+}

@@ -47,12 +47,15 @@ impl<D: Dialect> Batch<'_, D> {
         let name = self.link.settings.name(key.as_str());
         let queues = self.read(vec![&name]).await?;
         let (holders, _) = queues.split(&name);
-        let Some(row) = holders.into_iter().find(|row| row.seq as u64 == order) else {
+        let Some(row) =
+            holders.into_iter().find(|row| row.seq as u64 == order && !row.left.is_zero())
+        else {
             return Ok(false);
         };
         // The holder is told first, so that it hears no later than its successor.
         D::announce(self.link, &[watches::forced(&row.id, key.as_str())]).await?;
-        Ok(!self.remove(&[(At { name: &name, seq: row.seq }, false)]).await?.is_empty())
+        // It may then delete the row itself, before this does.
+        self.remove(&[(At { name: &name, seq: row.seq }, false)]).await.map(|_| true)
     }
 
     pub(super) async fn sweep(&mut self) -> sqlx::Result<bool> {

@@ -20,7 +20,7 @@ pub(super) struct Row {
     holder: Vec<u8>,
     age: Duration,
     /// Zero if the ticket has expired or ended. It blocks others until its row is deleted.
-    left: Duration,
+    pub left: Duration,
 }
 
 impl Row {

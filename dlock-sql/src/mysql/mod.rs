@@ -264,7 +264,10 @@ impl Statements for MySql {
         let found: Vec<Vec<u8>> =
             query_scalar(settings.sql(sql)).bind(at.seq).fetch_all(&mut *connection).await?;
         if found == [id] {
-            return Ok(true);
+            // A snapshot that lacks the ticket would also lack the last holder's writes.
+            let seen =
+                query(settings.sql("SELECT 1 FROM dlock_tickets WHERE seq = ?")).bind(at.seq);
+            return Ok(!seen.fetch_all(connection).await?.is_empty());
         }
         let sql = "DELETE FROM dlock_tickets WHERE seq = ? AND name = ''";
         query(settings.sql(sql)).bind(at.seq).execute(connection).await.map(|_| false)
