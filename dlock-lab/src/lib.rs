@@ -1,4 +1,5 @@
 //! Test servers, fault injection and benchmarks for dlock.
 
 pub mod bench;
+pub mod campaign;
 pub mod servers;

@@ -1,7 +1,7 @@
 //! The command line of dlock's lab.
 
 use clap::Parser;
-use dlock_lab::bench;
+use dlock_lab::{bench, campaign};
 use std::process::ExitCode;
 
 /// Measures dlock against servers that it starts and stops itself.
@@ -9,11 +9,19 @@ use std::process::ExitCode;
 enum Command {
     /// Compare dlock with other lock libraries.
     Bench(bench::Args),
+    /// Check dlock's promises while faults strike its clients, network and servers.
+    Campaign(campaign::Args),
+    #[command(hide = true)]
+    CampaignClient(campaign::ClientArgs),
 }
 
 fn main() -> ExitCode {
-    let Command::Bench(args) = Command::parse();
-    match bench::run(args) {
+    let outcome = match Command::parse() {
+        Command::Bench(args) => bench::run(args),
+        Command::Campaign(args) => campaign::run(args),
+        Command::CampaignClient(args) => campaign::run_client(args),
+    };
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("dlock-lab: {error}");
