@@ -16,12 +16,13 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 /// How long one slow server may delay the use of others.
-pub(crate) const STRAGGLER: Duration = Duration::from_millis(250);
+const STRAGGLER: Duration = Duration::from_millis(250);
 /// A Sentinel that is cut off gives up replicas before it notices that it has no majority. Its
 /// pings are at most a second apart, so after this many milliseconds it has noticed.
 const SURELY_DOWN: u64 = 1500;
 
 /// A primary, and what it serves.
+#[derive(Clone)]
 pub(crate) struct Shard {
     pub primary: Address,
     pub slots: Vec<RangeInclusive<u16>>,
@@ -36,14 +37,22 @@ impl Shard {
     }
 }
 
+/// What a Sentinel has said, with a rank that is higher the more it is to be believed.
+type View = ((u64, bool, usize), Shard);
+
 #[derive(Default)]
 pub(crate) struct Scout {
-    sentinels: HashMap<Address, Connection>,
+    sentinels: HashMap<Address, (Connection, Option<View>)>,
     /// The Cluster's nodes when it last answered.
     nodes: Vec<Address>,
 }
 
 impl Scout {
+    /// Makes the next survey ask Sentinels for the replicas, even if the primary is the same.
+    pub fn doubt(&mut self) {
+        self.sentinels.values_mut().for_each(|(_, view)| *view = None);
+    }
+
     pub async fn survey(&mut self, settings: &Settings) -> Result<Vec<Shard>> {
         match &settings.deployment {
             Deployment::Standalone => {
@@ -66,12 +75,12 @@ impl Scout {
         let ask = |address: &Address| {
             let (address, kept) = (address.clone(), self.sentinels.remove(address));
             settings.in_time(async move {
-                let kept = kept.and_then(|mut kept| (!kept.is_closed()).then_some(kept));
-                let mut connection = match kept {
-                    Some(connection) => connection,
-                    None => open_sentinel(settings, &address, hello).await?,
+                let kept = kept.and_then(|mut kept| (!kept.0.is_closed()).then_some(kept));
+                let (mut connection, last) = match kept {
+                    Some(kept) => kept,
+                    None => (open_sentinel(settings, &address, hello).await?, None),
                 };
-                let view = ask_sentinel(settings, &mut connection, &address, name).await?;
+                let view = ask_sentinel(settings, &mut connection, &address, name, last).await?;
                 Ok((address, connection, view))
             })
         };
@@ -81,7 +90,7 @@ impl Scout {
             let patience = if views.is_empty() { Duration::MAX } else { STRAGGLER };
             match timeout(patience, asked.next()).await {
                 Ok(Some(Ok((address, connection, view)))) => {
-                    self.sentinels.insert(address, connection);
+                    self.sentinels.insert(address, (connection, Some(view.clone())));
                     views.push(view);
                 }
                 Ok(Some(Err(error))) => errors.push(error),
@@ -136,22 +145,32 @@ async fn open_sentinel(settings: &Settings, address: &Address, hello: &Cmd) -> R
     Ok(connection)
 }
 
-/// Gives a Sentinel's view, with a rank that is higher the more it is to be believed.
+/// Gives a Sentinel's view, which is the `last` one if that has the right primary.
 async fn ask_sentinel(
     settings: &Settings,
     connection: &mut Connection,
     source: &Address,
     name: &str,
-) -> Result<((u64, bool, usize), Shard)> {
+    last: Option<View>,
+) -> Result<View> {
     type Fields = HashMap<String, String>;
-    let questions = ["MASTER", "GET-MASTER-ADDR-BY-NAME", "REPLICAS", "CKQUORUM"];
-    let questions = questions.map(|verb| redis::cmd("SENTINEL").arg(verb).arg(name).clone());
+    const PRIMARY: &str = "GET-MASTER-ADDR-BY-NAME";
+    let question = |verb| redis::cmd("SENTINEL").arg(verb).arg(name).clone();
+    let read_primary = |reply| -> Result<Address> {
+        let (host, port) = parse::<Option<_>>(reply)?.ok_or_else(|| {
+            Error::config(format!("the Sentinel at {source} knows no primary named {name:?}"))
+        })?;
+        Ok(settings.resolve(Address { host, port }, source))
+    };
+    if let Some(last) = last
+        && read_primary(connection.ask(&question(PRIMARY)).await?)? == last.1.primary
+    {
+        return Ok(last);
+    }
+    let questions = ["MASTER", PRIMARY, "REPLICAS", "CKQUORUM"].map(question);
     let replies = connection.exchange(&questions).await?;
     let [state, primary, replicas, quorum] = replies.try_into().map_err(|_| garbled())?;
-    let (host, port) = parse::<Option<_>>(primary)?.ok_or_else(|| {
-        Error::config(format!("the Sentinel at {source} knows no primary named {name:?}"))
-    })?;
-    let primary = settings.resolve(Address { host, port }, source);
+    let primary = read_primary(primary)?;
     let number = |fields: &Fields, name| fields.get(name).and_then(|text| text.parse::<u64>().ok());
     let epoch = number(&parse(state)?, "config-epoch").ok_or_else(garbled)?;
     let has_majority = !matches!(quorum, Value::ServerError(_));

@@ -25,7 +25,7 @@ pub(crate) struct Health {
     pub demoted: bool,
     /// The policy, if it can evict.
     pub eviction: Option<String>,
-    pub online: usize,
+    online: usize,
     /// Replicas that are taking their first copy. They cannot acknowledge, and will miss nothing.
     copying: usize,
     /// The replication history in which a replica was last online, and when that was.
@@ -33,8 +33,8 @@ pub(crate) struct Health {
 }
 
 impl Health {
-    /// Takes in `INFO memory replication`, and says whether the number of replicas has changed.
-    pub fn read(&mut self, info: &InfoDict, now: Instant) -> bool {
+    /// Takes in `INFO memory replication`.
+    pub fn read(&mut self, info: &InfoDict, now: Instant) {
         let limited = info.get("maxmemory") != Some(0u64);
         let policy = info.get::<String>("maxmemory_policy");
         self.eviction = policy.filter(|policy| limited && policy != "noeviction");
@@ -48,7 +48,12 @@ impl Health {
         } else {
             self.last_replica.take_if(|(then, seen)| *then != history || now - *seen > VIGIL);
         }
-        std::mem::replace(&mut self.online, online) != online
+        self.online = online;
+    }
+
+    /// Whether the primary counts other replicas than were announced.
+    pub fn is_disputed(&self) -> bool {
+        self.announced.is_some_and(|announced| announced.up != self.online)
     }
 
     /// How many replicas must have a write for it to survive a failover.

@@ -2,7 +2,7 @@
 //!
 //! Each primary has batches of its own, so one that is slow or down delays no other.
 
-use crate::discovery::{STRAGGLER, Scout, Shard, most_telling};
+use crate::discovery::{Scout, Shard, most_telling};
 use crate::health::Replicas;
 use crate::listener::listen;
 use crate::op::{Detour, Op, Reply};
@@ -78,7 +78,7 @@ impl Router {
         let primaries = join_all(router.adopt(&shards));
         let vet_replica = async |address: Address| {
             let server = Server::new(client.clone(), address, None);
-            let _ = timeout(STRAGGLER * 2, server.open()).await;
+            let _ = timeout(client.settings.timeout / 2, server.open()).await;
             server.vet_memory()
         };
         let replicas: Vec<_> = shards.iter().flat_map(|shard| shard.replicas.clone()).collect();
@@ -222,7 +222,9 @@ async fn keep_surveying(
 ) {
     loop {
         sleep(URGENT_SURVEYS).await;
-        let _ = timeout(period, client.stale.notified()).await;
+        if timeout(period, client.stale.notified()).await.is_ok() {
+            scout.doubt();
+        }
         match (scout.survey(&client.settings).await, router.upgrade()) {
             (Ok(shards), Some(router)) => drop(router.adopt(&shards)),
             (Err(error), Some(_)) => tracing::debug!(%error, "could not find Redis's primaries"),

@@ -75,7 +75,8 @@ impl Server {
 
     pub fn learn(&self, info: &InfoDict) {
         let mut health = self.health.lock();
-        if health.read(info, Instant::now()) || health.witnesses() > health.online {
+        health.read(info, Instant::now());
+        if health.is_disputed() {
             self.client.stale.notify_one();
         }
     }

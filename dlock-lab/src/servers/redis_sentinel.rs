@@ -42,7 +42,12 @@ impl RedisSentinel {
                 state["num-slaves"] == "2" && state["num-other-sentinels"] == "2"
             })
         };
-        settle("the Sentinels meet", || sentinels.iter().all(knows_all));
+        let has_asked = |sentinel: &Redis| {
+            let replicas =
+                sentinel.query::<Vec<HashMap<String, String>>>("SENTINEL REPLICAS locks");
+            replicas.is_ok_and(|all| all.iter().all(|replica| replica["master-host"] != "?"))
+        };
+        settle("the Sentinels meet", || sentinels.iter().all(|it| knows_all(it) && has_asked(it)));
         Self { nodes, sentinels }
     }
 

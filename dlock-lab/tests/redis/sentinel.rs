@@ -5,6 +5,7 @@ use crate::support::{
 };
 use dlock::ErrorKind::{Config, Denied, Unavailable};
 use dlock_lab::servers::{Redis, RedisSentinel};
+use std::collections::HashMap;
 use std::time::Duration;
 
 /// Has a Sentinel promote a replica, and leaves the primary running.
@@ -62,17 +63,15 @@ async fn an_isolated_primary_that_still_writes_grants_nothing() {
     servers.sentinels()[1..].iter().chain(&servers.nodes()[1..]).for_each(|far| far.kill());
     let sentinel = &servers.sentinels()[0];
     let given_up = async || {
-        ask::<String>(sentinel, "INFO sentinel").contains("status=ok") && {
-            let replicas: Vec<std::collections::HashMap<String, String>> =
-                ask(sentinel, "SENTINEL REPLICAS locks");
-            replicas.iter().all(|it| it.get("s-down-time").is_some_and(|time| time.len() > 3))
-        }
+        let replicas: Vec<HashMap<String, String>> = ask(sentinel, "SENTINEL REPLICAS locks");
+        let long = |millis: &String| millis.parse::<u32>().unwrap() > 2000;
+        replicas.iter().all(|replica| replica.get("s-down-time").is_some_and(long))
     };
     eventually("the Sentinel gives the replicas up", given_up).await;
     let locks = client(&servers.url()).await;
     let refusal = locks.lock("k").wait(Duration::from_secs(2)).await.unwrap_err();
     assert_eq!(refusal.kind(), Unavailable, "{refusal}");
-    assert!(refusal.to_string().contains("only 0 of"), "{refusal}");
+    assert!(refusal.to_string().contains("only 0 of 2"), "{refusal}");
     ask::<()>(old, "SET writable yes");
 }
 
