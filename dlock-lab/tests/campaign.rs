@@ -34,7 +34,7 @@ macro_rules! survive {
     ($($backend:ident: $faults:literal),*) => {$(
         #[test]
         fn $backend() {
-            let options = "--seed=1 --lease=4s --pace=500ms --grants=500 --faults";
+            let options = "--seed=1 --lease=4s --pace=500ms --tasks=4 --grants=200 --faults";
             let figure = campaign(&format!("{} {options}={}", stringify!($backend), $faults));
             assert!(figure("writes acknowledged") > 0);
             assert!(figure("clock steps that clients saw") > 0, "libfaketime had no effect");

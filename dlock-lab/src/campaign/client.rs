@@ -21,7 +21,6 @@ use tokio::time::{sleep, timeout};
 const GLANCE: Duration = Duration::from_millis(20);
 pub const SLOW_KEYS: u32 = 10;
 const COLD_KEYS: u32 = 1000;
-const COLD_TASKS: usize = 48;
 
 /// The command line of a client, whose standard input is a socket to the witness.
 #[derive(Debug, clap::Args)]
@@ -31,6 +30,7 @@ pub struct ClientArgs {
     seed: u64,
     lease_seconds: u64,
     pace_millis: u64,
+    tasks: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -115,7 +115,7 @@ async fn work(args: ClientArgs, link: Arc<Link>) {
         Load::Mixed => (0..SLOW_KEYS)
             .map(Role::Slow)
             .chain([Role::Hot; 4])
-            .chain([Role::Cold; COLD_TASKS])
+            .chain(std::iter::repeat_n(Role::Cold, args.tasks))
             .collect(),
         Load::Pauses => vec![Role::Writer],
     };

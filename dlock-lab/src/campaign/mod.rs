@@ -19,6 +19,7 @@ use parking_lot::Mutex;
 use seat::{ClientFault, Seat};
 use site::{Backend, ServerFault, Site};
 use std::io::{BufWriter, Write};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::sleep;
@@ -55,6 +56,9 @@ pub struct Args {
     /// How often each of a client's tasks asks for a lock, from 1ms to 500ms.
     #[arg(long, default_value = "200ms", value_parser = pace)]
     pace: Duration,
+    /// How many of each client's tasks take mostly free keys, in the mixed load.
+    #[arg(long, default_value_t = 48)]
+    tasks: u8,
     /// A control run: the witness ignores tokens, and the run fails unless writes are lost.
     #[arg(long)]
     no_fencing: bool,
@@ -165,7 +169,9 @@ pub fn run(args: Args) -> Result<()> {
         unfenced: args.no_fencing,
     };
     let (witness, started) = (Arc::new(Mutex::new(Witness::new(args.no_fencing))), now());
-    let completed = conduct(&args, rules, &witness);
+    // A server that fails to start panics, and what happened until then is still worth judging.
+    let completed = catch_unwind(AssertUnwindSafe(|| conduct(&args, rules, &witness)));
+    let completed = completed.unwrap_or_else(|_| Err("the run was cut short".into()));
     let history = std::mem::take(&mut witness.lock().history);
     if let Some(mut file) = file.map(BufWriter::new) {
         history.iter().try_for_each(|(at, event)| writeln!(file, "{at:?} {event:?}"))?;

@@ -149,6 +149,7 @@ impl<'a> Seat<'a> {
         let child = Command::new(std::env::current_exe()?)
             .args(["campaign-client", &self.url, load.get_name()])
             .args(numbers.map(|number| number.to_string()))
+            .arg(self.args.tasks.to_string())
             .env("LD_PRELOAD", FAKETIME)
             .env("FAKETIME_TIMESTAMP_FILE", self.clock.path().join("offset"))
             .env("FAKETIME_CACHE_DURATION", "1")

@@ -222,7 +222,7 @@ impl Site {
                     (primary.replicas_online() == 2)
                         .then(|| site.nodes().iter().map(leads).collect())
                 }
-                _ => return Ok(0),
+                _ => self.residue().ok().map(|_| vec![true]),
             };
             let leaders = leads.iter().flatten().enumerate().filter(|(_, leads)| **leads);
             if let [(leader, _)] = Vec::from_iter(leaders)[..] {
