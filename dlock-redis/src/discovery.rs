@@ -43,6 +43,8 @@ type View = ((u64, bool, usize), Shard);
 #[derive(Default)]
 pub(crate) struct Scout {
     sentinels: HashMap<Address, (Connection, Option<View>)>,
+    /// The latest failover that a Sentinel has told of.
+    epoch: u64,
     /// The Cluster's nodes when it last answered.
     nodes: Vec<Address>,
 }
@@ -97,8 +99,15 @@ impl Scout {
                 _ => break,
             }
         }
+        let unanimous = views.len() == settings.seeds.len();
         let best = views.into_iter().max_by_key(|(rank, _)| *rank);
-        best.map(|(_, shard)| vec![shard]).ok_or_else(|| most_telling(errors))
+        let ((epoch, ..), shard) = best.ok_or_else(|| most_telling(errors))?;
+        // Going back to a deposed primary would lose every lock taken since.
+        if epoch < self.epoch && !unanimous {
+            return Err(Error::unavailable("the Sentinels that answered have missed a failover"));
+        }
+        self.epoch = epoch;
+        Ok(vec![shard])
     }
 
     /// Asks nodes in a random order until one answers, without waiting long for any.
@@ -173,9 +182,17 @@ async fn ask_sentinel(
     let primary = read_primary(primary)?;
     let number = |fields: &Fields, name| fields.get(name).and_then(|text| text.parse::<u64>().ok());
     let epoch = number(&parse(state)?, "config-epoch").ok_or_else(garbled)?;
-    let has_majority = !matches!(quorum, Value::ServerError(_));
+    let has_majority = match quorum {
+        Value::ServerError(error) if error.code() == "NOPERM" => {
+            return Err(Error::new(
+                ErrorKind::Denied,
+                "the Sentinels' login needs `+sentinel|ckquorum`",
+            ));
+        }
+        reply => !matches!(reply, Value::ServerError(_)),
+    };
 
-    let (mut up, mut down) = (Vec::new(), 0);
+    let (mut up, mut down) = (Vec::new(), Vec::new());
     for replica in parse::<Vec<Fields>>(replicas)? {
         let address = replica.get("name").and_then(|name| Address::parse(name));
         let address = settings.resolve(address.ok_or_else(garbled)?, source);
@@ -185,7 +202,9 @@ async fn ask_sentinel(
             continue;
         }
         if has_majority && number(&replica, "s-down-time").is_some_and(|time| time > SURELY_DOWN) {
-            down += 1;
+            down.extend(
+                replica.get("ip").zip(replica.get("port")).map(|(ip, port)| format!("{ip}:{port}")),
+            );
         } else {
             up.push(address);
         }
@@ -234,10 +253,14 @@ async fn ask_node(settings: &Settings, source: Address) -> Result<Vec<Shard>> {
 fn count_replicas(nodes: &str, primary: &str) -> Replicas {
     let mut replicas = Replicas::default();
     for line in nodes.lines() {
-        let mut fields = line.split(' ').skip(2);
-        if let (Some(flags), true) = (fields.next(), fields.next() == Some(primary)) {
-            let failed = flags.split(',').any(|flag| flag == "fail");
-            *(if failed { &mut replicas.down } else { &mut replicas.up }) += 1;
+        if let [_, address, flags, of, ..] = line.split(' ').collect::<Vec<_>>()[..]
+            && of == primary
+        {
+            if flags.split(',').any(|flag| flag == "fail") {
+                replicas.down.extend(address.split('@').next().map(String::from));
+            } else {
+                replicas.up += 1;
+            }
         }
     }
     replicas

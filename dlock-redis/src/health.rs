@@ -10,12 +10,12 @@ use std::time::{Duration, Instant};
 const VIGIL: Duration = Duration::from_secs(60);
 
 /// A primary's replicas, as the Sentinels or the Cluster see them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Replicas {
     /// Those that could be promoted, or have just been.
     pub up: usize,
-    /// Those that a majority has given up.
-    pub down: usize,
+    /// The `ip:port` of those that a majority has given up.
+    pub down: Vec<String>,
 }
 
 #[derive(Default)]
@@ -25,9 +25,8 @@ pub(crate) struct Health {
     pub demoted: bool,
     /// The policy, if it can evict.
     pub eviction: Option<String>,
-    online: usize,
-    /// Replicas that are taking their first copy. They cannot acknowledge, and will miss nothing.
-    copying: usize,
+    /// Each online replica's `ip:port`, and whether it has just been heard from.
+    online: Vec<(String, bool)>,
     /// The replication history in which a replica was last online, and when that was.
     last_replica: Option<(Option<String>, Instant)>,
 }
@@ -40,10 +39,9 @@ impl Health {
         self.eviction = policy.filter(|policy| limited && policy != "noeviction");
         self.demoted = info.get::<String>("role").is_some_and(|role| role != "master");
         let states: Vec<String> = (0..).map_while(|n| info.get(&format!("slave{n}"))).collect();
-        let online = states.iter().filter(|state| state.contains("state=online")).count();
-        self.copying = states.len() - online;
+        let online: Vec<_> = states.iter().filter_map(|state| read_online(state)).collect();
         let history = info.get("master_replid");
-        if online > 0 {
+        if !online.is_empty() {
             self.last_replica = Some((history, now));
         } else {
             self.last_replica.take_if(|(then, seen)| *then != history || now - *seen > VIGIL);
@@ -53,17 +51,27 @@ impl Health {
 
     /// Whether the primary counts other replicas than were announced.
     pub fn is_disputed(&self) -> bool {
-        self.announced.is_some_and(|announced| announced.up != self.online)
+        self.announced.as_ref().is_some_and(|announced| announced.up != self.online.len())
     }
 
     /// How many replicas must have a write for it to survive a failover.
     ///
-    /// The primary's own count is not enough, because one that is cut off counts none.
+    /// The primary's own count is not enough, because one that is cut off counts none. A replica
+    /// that was given up but still answers is added, or it could stand in for one that matters.
     pub fn witnesses(&self) -> usize {
-        let lone = Replicas { up: self.last_replica.iter().len(), down: 0 };
-        let Replicas { up, down } = self.announced.unwrap_or(lone);
-        up.saturating_sub(self.copying).max(self.online.saturating_sub(down))
+        let lone = Replicas { up: self.last_replica.iter().len(), down: Vec::new() };
+        let Replicas { up, down } = self.announced.as_ref().unwrap_or(&lone);
+        let given_up =
+            |lively| self.online.iter().filter(|it| down.contains(&it.0) && it.1 == lively).count();
+        (up + given_up(true)).max(self.online.len() - given_up(false))
     }
+}
+
+/// Reads `ip=…,port=…,state=…,lag=…`. A replica reports to its primary once a second.
+fn read_online(state: &str) -> Option<(String, bool)> {
+    let field = |name| state.split(',').find_map(|pair| pair.strip_prefix(name)).unwrap_or("");
+    let address = format!("{}:{}", field("ip="), field("port="));
+    (field("state=") == "online").then(|| (address, matches!(field("lag="), "0" | "1")))
 }
 
 pub(crate) fn evicts(server: impl std::fmt::Display, policy: &str) -> Error {
@@ -115,5 +123,26 @@ mod tests {
         assert_eq!(witnesses("master_replid:a", 62), 0);
         assert_eq!(witnesses("master_replid:a\nslave0:state=online", 63), 1);
         assert_eq!(witnesses("master_replid:b", 64), 0);
+    }
+
+    #[test]
+    fn no_replica_stands_in_for_one_that_could_be_promoted() {
+        let witnesses = |info: &str, down: &[&str]| {
+            let announced =
+                Some(Replicas { up: 1, down: down.iter().map(|it| it.to_string()).collect() });
+            let mut health = Health { announced, ..Health::default() };
+            health.read(&InfoDict::new(info), Instant::now());
+            health.witnesses()
+        };
+        let two = |lags: [u8; 2]| {
+            format!(
+                "slave0:ip=x,port=1,state=online,lag={}\nslave1:ip=y,port=1,state=online,lag={}",
+                lags[0], lags[1]
+            )
+        };
+        assert_eq!(witnesses("slave0:state=send_bulk", &[]), 1, "a resync keeps its old data");
+        assert_eq!(witnesses(&two([0, 9]), &["y:1"]), 1);
+        assert_eq!(witnesses(&two([9, 0]), &["y:1"]), 2);
+        assert_eq!(witnesses(&two([0, 0]), &["long-gone:1"]), 2);
     }
 }

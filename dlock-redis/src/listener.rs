@@ -3,6 +3,7 @@
 use crate::connection::{Connection, parse};
 use crate::layout::slot;
 use crate::server::Server;
+use crate::settings::Deployment;
 use dlock_core::backend::Notices;
 use dlock_core::{ErrorKind, Result};
 use redis::{PushKind, Value};
@@ -130,7 +131,12 @@ fn pass_on(server: &Server, message: &[u8]) -> Option<()> {
     let (notices, name) = (client.inbox.notices.get()?, client.layout.name(key)?);
     match news {
         "gone" => notices.gone(name, id),
-        order if server.witnesses() == 0 && server.vet().is_ok() => {
+        // In a Cluster the node that relays a grant may not be the one that made it.
+        order
+            if !matches!(client.settings.deployment, Deployment::Cluster)
+                && server.witnesses() == 0
+                && server.vet().is_ok() =>
+        {
             notices.granted(name, id, order.parse().ok()?);
         }
         // The check writes the ticket again, and waits for the replicas.

@@ -117,11 +117,11 @@ impl Router {
         let mut map = self.map.write();
         for Shard { primary, slots, announced, .. } in shards {
             let node = map.nodes.get(primary).cloned().unwrap_or_else(|| {
-                let (node, vetting) = self.new_node(primary, *announced);
+                let (node, vetting) = self.new_node(primary, announced.clone());
                 vettings.push(vetting);
                 node
             });
-            node.server.announce(*announced);
+            node.server.announce(announced.clone());
             moved |= std::mem::replace(&mut *node.server.slots.write(), slots.clone()) != *slots;
             new.slots.extend(slots.iter().map(|slots| (slots.clone(), node.clone())));
             new.nodes.insert(primary.clone(), node);
