@@ -27,7 +27,7 @@
 //! | `etcd` | `etcd://` URLs; building it needs `protoc` |
 //! | `mysql` | `mysql://` URLs, for MySQL and MariaDB, and the `sql` module |
 //! | `postgres` | `postgres://` URLs, and the `sql` module |
-//! | `redis` | `redis://` URLs |
+//! | `redis` | `redis://`, `rediss://`, `redis+sentinel://` and `redis+cluster://` URLs |
 //! | `tls` | TLS for the backends that are on, through rustls |
 //! | `zk` | `zk://` URLs, for ZooKeeper |
 
