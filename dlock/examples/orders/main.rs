@@ -6,98 +6,12 @@
 //! curl -X POST "$url" & curl -X POST "$url"
 //! ```
 //!
-//! Its locks are in-process unless `DLOCK_URL` names a server.
+//! Its locks are in-process unless `DLOCK_URL` names a server. Prometheus can scrape `/metrics`.
 
-use axum::Router;
-use axum::extract::{Query, State};
-use axum::http::StatusCode;
-use axum::response::{IntoResponse, Response};
-use axum::routing::post;
-use dlock::{ErrorKind, Locker};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::time::Duration;
+mod service;
+
+use service::{app, metrics};
 use tokio::net::TcpListener;
-
-const WORK: Duration = Duration::from_millis(500);
-
-#[derive(serde::Deserialize, dlock::KeyPart)]
-struct Order {
-    #[key]
-    user: u64,
-    #[key]
-    order: u64,
-}
-
-struct Shop {
-    locks: Locker,
-    receipts: AtomicU64,
-}
-
-type Shared = State<Arc<Shop>>;
-type Reply = Result<(StatusCode, String), AppError>;
-
-impl Shop {
-    async fn place(&self) -> Reply {
-        tokio::time::sleep(WORK).await;
-        let receipt = self.receipts.fetch_add(1, SeqCst) + 1;
-        Ok((StatusCode::OK, format!("placed, receipt {receipt}\n")))
-    }
-}
-
-#[dlock::lock(locker = shop.locks, prefix = "order", wait = "0s")]
-async fn place_fast(shop: Shared, #[key] Query(order): Query<Order>) -> Reply {
-    shop.place().await
-}
-
-#[dlock::lock(locker = shop.locks, prefix = "order", wait = "5s")]
-async fn place_wait(shop: Shared, #[key] Query(order): Query<Order>) -> Reply {
-    shop.place().await
-}
-
-#[dlock::lock(locker = shop.locks, prefix = "order", wait = "0s", fallback = queue)]
-async fn place_or_queue(shop: Shared, #[key] Query(order): Query<Order>) -> Reply {
-    shop.place().await
-}
-
-/// A background task stands for a durable queue.
-async fn queue(shop: Shared, order: Query<Order>) -> Reply {
-    tokio::spawn(async {
-        if let Err(AppError(error)) = place_wait(shop, order).await {
-            eprintln!("a queued order failed: {error}");
-        }
-    });
-    Ok((StatusCode::ACCEPTED, "queued\n".into()))
-}
-
-struct AppError(dlock::Error);
-
-impl From<dlock::Error> for AppError {
-    fn from(error: dlock::Error) -> Self {
-        Self(error)
-    }
-}
-
-impl IntoResponse for AppError {
-    /// The error's own text names hosts and processes, so it goes to the log alone.
-    fn into_response(self) -> Response {
-        eprintln!("{}", self.0);
-        match self.0.kind() {
-            ErrorKind::Busy => (StatusCode::CONFLICT, "this order is being placed\n"),
-            ErrorKind::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, "try again later\n"),
-            _ => (StatusCode::INTERNAL_SERVER_ERROR, "the order may not have been placed\n"),
-        }
-        .into_response()
-    }
-}
-
-fn app(locks: Locker) -> Router {
-    Router::new()
-        .route("/orders/place-fast", post(place_fast))
-        .route("/orders/place-wait", post(place_wait))
-        .route("/orders/place-or-queue", post(place_or_queue))
-        .with_state(Arc::new(Shop { locks, receipts: AtomicU64::new(0) }))
-}
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -109,12 +23,14 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let listener = TcpListener::bind(&address).await;
     let listener = listener.map_err(|error| format!("cannot listen on {address}: {error}"))?;
     println!("listening on http://{}, with {} locks", listener.local_addr()?, locks.backend_name());
-    Ok(axum::serve(listener, app(locks)).await?)
+    Ok(axum::serve(listener, app(locks).merge(metrics()?)).await?)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use dlock::Locker;
+    use service::WORK;
     use dlock::testing::Server;
     use std::net::SocketAddr;
     use std::time::Instant;

@@ -1,0 +1,72 @@
+//! Exit statuses.
+
+use dlock::{Error, ErrorKind};
+use std::fmt::Display;
+use std::io::{self, Write};
+
+pub const NO_SUCH_HOLD: u8 = 1;
+pub const USAGE: u8 = 64;
+pub const UNAVAILABLE: u8 = 69;
+pub const SYSTEM: u8 = 71;
+pub const BUSY: u8 = 75;
+pub const REFUSED: u8 = 78;
+pub const LOST: u8 = 79;
+pub const NOT_RUNNABLE: u8 = 126;
+pub const NOT_FOUND: u8 = 127;
+
+pub const HELP: &str = "\
+Exit status: the command's own, or 128+N after signal N; 64 usage; 69 server unavailable;
+71 system error; 75 busy; 78 refused set-up; 79 lock lost; 126 not runnable; 127 not found.";
+
+/// An unsuccessful end, and what to say about it.
+pub struct Exit {
+    pub status: u8,
+    pub message: Option<String>,
+}
+
+impl Exit {
+    pub fn new(status: u8, message: impl Display) -> Self {
+        Self { status, message: Some(message.to_string()) }
+    }
+
+    pub fn quiet(status: u8) -> Self {
+        Self { status, message: None }
+    }
+
+    pub fn signalled(signal: i32) -> Self {
+        Self::quiet(128 + signal as u8)
+    }
+
+    /// While connecting, a `Config` error is about the set-up and not the arguments.
+    pub fn connecting(error: Error) -> Self {
+        let status = if error.kind() == ErrorKind::Unavailable { UNAVAILABLE } else { REFUSED };
+        Self::new(status, error)
+    }
+}
+
+impl From<Error> for Exit {
+    fn from(error: Error) -> Self {
+        let status = match error.kind() {
+            ErrorKind::Busy => BUSY,
+            ErrorKind::Lost => LOST,
+            ErrorKind::InvalidKey | ErrorKind::Config => USAGE,
+            ErrorKind::Denied | ErrorKind::Unsupported => REFUSED,
+            _ => UNAVAILABLE,
+        };
+        Self::new(status, error)
+    }
+}
+
+impl From<io::Error> for Exit {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::BrokenPipe => Self::signalled(rustix::process::Signal::PIPE.as_raw()),
+            _ => Self::new(SYSTEM, error),
+        }
+    }
+}
+
+/// Writes a line on standard error, with no control character in it.
+pub fn say(message: impl Display) {
+    let _ = writeln!(io::stderr(), "dlock: {}", message.to_string().replace(char::is_control, " "));
+}

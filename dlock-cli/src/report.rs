@@ -1,0 +1,75 @@
+//! `dlock list` and `dlock show`.
+
+use crate::exit::Exit;
+use dlock::{LockInfo, Locker, Mode, TicketInfo};
+use serde_json::{Value, json};
+use std::io::{self, BufWriter, Write};
+use std::time::Duration;
+use tabwriter::TabWriter;
+
+pub async fn list(locks: &Locker, prefix: &str, json: bool) -> Result<(), Exit> {
+    let locks = locks.list(prefix).await?;
+    Ok(if json { print_json(&locks.iter().map(lock_json).collect()) } else { print_table(&locks) }?)
+}
+
+pub async fn show(locks: &Locker, key: &str, json: bool) -> Result<(), Exit> {
+    let lock = locks.inspect(key).await?;
+    Ok(if json { print_json(&lock_json(&lock)) } else { print_table(&[lock]) }?)
+}
+
+fn print_table(locks: &[LockInfo]) -> io::Result<()> {
+    let mut table = TabWriter::new(BufWriter::new(io::stdout()));
+    writeln!(table, "KEY\tSTATE\tMODE\tTOKEN\tAGE\tLEASE LEFT\tOWNER")?;
+    let span = |span: Option<Duration>| {
+        span.map_or("-".into(), |span| format!("{:.1}s", span.as_secs_f64()))
+    };
+    for lock in locks {
+        let key = lock.key.escape_debug();
+        if lock.holders.is_empty() && lock.waiters.is_empty() {
+            writeln!(table, "{key}\tfree\t-\t-\t-\t-\t-")?;
+        }
+        for (state, tickets) in [("held", &lock.holders), ("waiting", &lock.waiters)] {
+            for TicketInfo { holder, mode, token, age, lease_left } in tickets {
+                let token = token.map_or("-".into(), |token| token.to_string());
+                writeln!(
+                    table,
+                    "{key}\t{state}\t{mode}\t{token}\t{}\t{}\t{holder}",
+                    span(*age),
+                    span(*lease_left)
+                )?;
+            }
+        }
+    }
+    table.flush()
+}
+
+fn lock_json(lock: &LockInfo) -> Value {
+    let tickets = |tickets: &[TicketInfo]| tickets.iter().map(ticket_json).collect::<Value>();
+    json!({ "key": lock.key, "holders": tickets(&lock.holders), "waiters": tickets(&lock.waiters) })
+}
+
+fn ticket_json(TicketInfo { holder, mode, token, age, lease_left }: &TicketInfo) -> Value {
+    let (mode, permits) = match mode {
+        Mode::Permit(count) => ("permit".into(), Some(count)),
+        other => (other.to_string(), None),
+    };
+    json!({
+        "host": holder.host(),
+        "pid": holder.pid(),
+        "label": holder.label(),
+        "mode": mode,
+        "permits": permits,
+        "token": token.map(|token| token.to_string()),
+        "age_seconds": age.map(|age| age.as_secs_f64()),
+        "lease_left_seconds": lease_left.map(|left| left.as_secs_f64()),
+    })
+}
+
+/// JSON allows DEL and the C1 controls as they are, but terminals obey them.
+fn print_json(value: &Value) -> io::Result<()> {
+    let mut out = BufWriter::new(io::stdout());
+    for c in value.to_string().chars() {
+        if c.is_control() { write!(out, "\\u{:04x}", u32::from(c)) } else { write!(out, "{c}") }?;
+    }
+    writeln!(out).and_then(|()| out.flush())
+}

@@ -1,0 +1,101 @@
+//! The `dlock` command, on a real Redis.
+
+mod inspecting;
+mod running;
+mod stopping;
+mod terminal;
+
+use dlock_lab::servers::Redis;
+use rustix::process::{Pid, Signal, kill_process};
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Output, Stdio};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+const DLOCK: &str = env!("CARGO_BIN_EXE_dlock");
+
+/// Each test keeps to keys of its own.
+static SERVER: LazyLock<Redis> = LazyLock::new(Redis::start);
+
+/// The command with these space-separated arguments.
+fn dlock(arguments: &str) -> Command {
+    let mut command = Command::new(DLOCK);
+    command.args(arguments.split_whitespace()).env("DLOCK_URL", SERVER.url());
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+/// `dlock run` of a shell script.
+fn run(arguments: &str, script: &str) -> Command {
+    let mut command = dlock(&format!("run {arguments} -- sh -c"));
+    command.arg(script);
+    command
+}
+
+/// The status, standard output and standard error.
+fn outcome(Output { status, stdout, stderr }: Output) -> (i32, String, String) {
+    (status.code().unwrap(), String::from_utf8(stdout).unwrap(), String::from_utf8(stderr).unwrap())
+}
+
+fn finish(mut command: Command) -> (i32, String, String) {
+    outcome(command.output().unwrap())
+}
+
+/// A `dlock` that is killed, and its command with it, if the test fails.
+struct Running(Child);
+
+impl Running {
+    fn start(mut command: Command) -> Self {
+        Self(command.stdin(Stdio::piped()).spawn().unwrap())
+    }
+
+    /// Holds a lock until it is [ended](Self::end).
+    fn holding(arguments: &str) -> (Self, String) {
+        let mut holder = Self::start(run(arguments, "echo $DLOCK_TOKEN; cat"));
+        let token = holder.line();
+        (holder, token)
+    }
+
+    fn line(&mut self) -> String {
+        let mut lines = BufReader::with_capacity(1, self.0.stdout.as_mut().unwrap()).lines();
+        lines.next().expect("the output ended").unwrap()
+    }
+
+    fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.0), signal).unwrap();
+    }
+
+    fn status(&mut self) -> Option<i32> {
+        eventually("the end of dlock", || self.0.try_wait().unwrap().is_some());
+        self.0.wait().unwrap().code()
+    }
+
+    fn end(mut self) -> Option<i32> {
+        self.0.stdin = None;
+        self.status()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < Duration::from_secs(15), "{what} never came");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+fn show(key: &str) -> serde_json::Value {
+    serde_json::from_str(&finish(dlock(&format!("show --json {key}"))).1).unwrap()
+}
+
+fn tickets(key: &str) -> [usize; 2] {
+    let lock = show(key);
+    ["holders", "waiters"].map(|list| lock[list].as_array().unwrap().len())
+}

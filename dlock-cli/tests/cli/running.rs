@@ -1,0 +1,86 @@
+use crate::{Running, dlock, eventually, finish, outcome, run, tickets};
+use dlock_lab::servers::{Port, Redis};
+use std::io::Write;
+use std::process::Stdio;
+
+#[test]
+fn the_commands_status_passes_through_and_the_lock_is_released() {
+    for (script, status) in [("true", 0), ("exit 1", 1), ("exit 42", 42), ("kill -9 $$", 137)] {
+        assert_eq!(finish(run("-n status", script)), (status, String::new(), String::new()));
+    }
+    assert_eq!(finish(dlock("run -n status -- /no/such/program")).0, 127);
+    assert_eq!(finish(dlock("run -n status -- /dev/null")).0, 126);
+    assert_eq!(tickets("status"), [0, 0]);
+}
+
+#[test]
+fn arguments_streams_and_the_environment_pass_through() {
+    let script =
+        r#"printf '%s|' "$@" "$OWN" "$DLOCK_KEY"; cat; test $DLOCK_TOKEN -gt 0 && echo e >&2"#;
+    let mut command = run("streams", script);
+    command.args(["sh", "a b", "-n", "--", "--url"]).env("OWN", "own").stdin(Stdio::piped());
+    let child = command.spawn().unwrap();
+    child.stdin.as_ref().unwrap().write_all(b"input").unwrap();
+    let expected = (0, "a b|-n|--|--url|own|streams|input".into(), "e\n".into());
+    assert_eq!(outcome(child.wait_with_output().unwrap()), expected);
+}
+
+#[test]
+fn a_busy_lock_runs_nothing_and_the_default_is_to_wait() {
+    let (holder, _) = Running::holding("busy");
+    let mut waiter = Running::start(run("busy", "true"));
+    for (options, status) in
+        [("-n", 75), ("-w 0", 75), ("-w 0.1", 75), ("-w 100ms -s", 75), ("-n -E 0", 0)]
+    {
+        assert_eq!(
+            finish(run(&format!("{options} busy"), "echo ran")),
+            (status, String::new(), String::new())
+        );
+    }
+    eventually("the waiter", || tickets("busy") == [1, 1]);
+    assert_eq!((holder.end(), waiter.status()), (Some(0), Some(0)));
+}
+
+#[test]
+fn readers_share_and_permits_count() {
+    let _readers = [Running::holding("-s read"), Running::holding("-n -x -s read")];
+    assert_eq!(finish(run("-n -s -x read", "true")).0, 75);
+    let _permits = [(); 2].map(|()| Running::holding("--permits 2 gpu"));
+    assert_eq!(finish(run("-n --permits 2 gpu", "true")).0, 75);
+}
+
+#[test]
+fn once_repeats_a_failure_and_skips_after_a_success() {
+    let once = |script| {
+        let (status, output, _) = finish(run("--once 2m tick", script));
+        format!("{status} {output}")
+    };
+    assert_eq!(["echo a; exit 3", "echo b", "echo c"].map(once), ["3 a\n", "0 b\n", "0 "]);
+}
+
+#[test]
+fn each_kind_of_failure_has_its_status_and_runs_nothing() {
+    let (port, evicting) =
+        (Port::reserve(), ["--maxmemory", "1gb", "--maxmemory-policy", "allkeys-lru"]);
+    let evicting = Redis::start_with(&evicting);
+    let down = format!("--url redis://:secret@{} k", port.address());
+    for (arguments, expected, cause) in [
+        ("--url= k", 64, "DLOCK_URL"),
+        ("--url local:// k", 64, "one process"),
+        ("--url redis://:secret@host:port k", 64, "malformed"),
+        ("-w soon k", 64, "soon"),
+        ("-w 1e99 k", 64, "1e99"),
+        ("--lease 0 k", 64, "`lease`"),
+        ("--permits 0 k", 64, "`permits`"),
+        ("--once 1h -s k", 64, "`once`"),
+        (&down, 69, "refused"),
+        (&format!("--url {} k", evicting.url()), 78, "noeviction"),
+    ] {
+        let (status, output, error) = finish(run(arguments, "echo ran"));
+        assert_eq!((status, &*output), (expected, ""), "{arguments}: {error}");
+        assert!(error.contains(cause) && !error.contains("secret"), "{arguments}: {error}");
+    }
+    let mut unset = run("k", "echo ran");
+    unset.env_remove("DLOCK_URL");
+    assert_eq!(finish(unset).0, 64);
+}

@@ -1,0 +1,59 @@
+use crate::{DLOCK, Running, SERVER};
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+/// Runs a shell with job control on a terminal of its own.
+fn on_terminal(script: &str) -> Running {
+    let mut command = Command::new("env");
+    command.args(["--default-signal", "script", "-qec", &format!("set -m; {script}"), "/dev/null"]);
+    command
+        .env("SHELL", "bash")
+        .env("DLOCK", DLOCK)
+        .env("DLOCK_URL", SERVER.url())
+        .stdout(Stdio::piped());
+    Running::start(command)
+}
+
+impl Running {
+    fn types(&mut self, keys: &str) {
+        self.0.stdin.as_ref().unwrap().write_all(keys.as_bytes()).unwrap();
+    }
+
+    fn sees(&mut self, text: &str) {
+        while !self.line().contains(text) {}
+    }
+}
+
+#[test]
+fn the_command_reads_the_terminal_alone_or_in_a_pipeline() {
+    for rest in ["", "| cat"] {
+        let mut shell =
+            on_terminal(&format!(r#"$DLOCK run typed -- sh -c 'read -r a; echo "got $a"' {rest}"#));
+        shell.types("word\n");
+        shell.sees("got word");
+        assert_eq!(shell.status(), Some(0));
+    }
+}
+
+#[test]
+fn the_command_can_be_suspended_resumed_and_interrupted() {
+    let script = r#"$DLOCK run suspended -- sh -c 'echo ready; read -r a; echo "got $a"; read -r a'
+                    echo back; fg; echo "ended $?""#;
+    let mut shell = on_terminal(&format!("trap : INT; {script}"));
+    shell.sees("ready");
+    shell.types("\x1a");
+    shell.sees("back");
+    shell.types("word\n");
+    shell.sees("got word");
+    shell.types("\x03");
+    shell.sees("ended 130");
+}
+
+#[test]
+fn a_long_wait_names_the_holder() {
+    let _holder = Running::holding("--label backup explained");
+    let mut shell = on_terminal("$DLOCK run -w 3 explained -- true");
+    assert!(shell.line().starts_with(r#"dlock: waiting for "explained", held by pid"#));
+    shell.sees("(backup)");
+    assert_eq!(shell.status(), Some(75));
+}
