@@ -42,3 +42,6 @@ mod sql_page {}
 #[cfg(feature = "postgres")]
 #[doc = include_str!("../../docs/transactions.md")]
 mod transactions_page {}
+
+#[doc = include_str!("../../README.zh-CN.md")]
+mod readme_zh {}
