@@ -2,4 +2,5 @@
 
 pub mod bench;
 pub mod campaign;
+pub mod clock;
 pub mod servers;

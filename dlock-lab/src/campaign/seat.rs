@@ -19,9 +19,6 @@ use std::sync::{Arc, mpsc};
 use std::thread::{JoinHandle, sleep};
 use std::time::Duration;
 
-/// The dynamic linker fills in `$LIB`.
-const FAKETIME: &str = "/usr/$LIB/faketime/libfaketimeMT.so.1";
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ClientFault {
     Kill,
@@ -146,15 +143,12 @@ impl<'a> Seat<'a> {
         let load = self.args.load.to_possible_value().expect("a named load");
         let numbers =
             [self.rng.u64(..), self.args.lease.as_secs(), self.args.pace.as_millis() as u64];
-        let child = Command::new(std::env::current_exe()?)
+        let child = crate::clock::fake(&mut Command::new(std::env::current_exe()?))
             .args(["campaign-client", &self.url, load.get_name()])
             .args(numbers.map(|number| number.to_string()))
             .arg(self.args.tasks.to_string())
-            .env("LD_PRELOAD", FAKETIME)
             .env("FAKETIME_TIMESTAMP_FILE", self.clock.path().join("offset"))
             .env("FAKETIME_CACHE_DURATION", "1")
-            .env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
-            .env("FAKETIME_DISABLE_SHM", "1")
             .stdin(OwnedFd::from(theirs))
             // If the run is killed, the kernel hangs up on a frozen process in a group of its own.
             .process_group(0)
@@ -176,8 +170,9 @@ impl<'a> Seat<'a> {
             self.witness.lock().hear(history::now(), who, step);
         }
         let _ = child.kill();
+        // The server may signal the child, whose id must stay taken until then.
         let _ = server.join();
-        let _ = child.wait();
+        crate::clock::kill(&mut child);
     }
 }
 

@@ -80,8 +80,13 @@ impl Postgres {
             let chown = Command::new("chown").arg("nobody").arg(process.directory()).status();
             assert!(chown.expect("chown starts").success());
         }
-        let base =
-            ["listen_addresses=127.0.0.1", "unix_socket_directories=", "max_connections=500"];
+        let base = [
+            "listen_addresses=127.0.0.1",
+            "unix_socket_directories=",
+            "max_connections=500",
+            // A killed server would leave the default kind behind, outside its directory.
+            "dynamic_shared_memory_type=mmap",
+        ];
         let mut command = program("postgres");
         command.extend(["-D", "data", "-p", &port.to_string()].map(String::from));
         command.extend(base.iter().chain(settings).map(|setting| format!("--{setting}")));

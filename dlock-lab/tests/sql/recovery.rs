@@ -1,6 +1,7 @@
 //! Crashes, dead clients and wrong clocks.
 
 use crate::support::*;
+use dlock_lab::clock;
 use dlock_sql::{LockIn, PinTo};
 use rustix::process::{Pid, Signal, kill_process};
 use std::io::{BufRead, BufReader};
@@ -28,10 +29,13 @@ fn wall_clock() -> u64 {
 }
 
 impl Holder {
-    fn start(url: &str, environment: &[(&str, &str)]) -> Self {
+    fn start(url: &str, wrong_clock: &[(&str, &str)]) -> Self {
         let mut command = Command::new(std::env::current_exe().unwrap());
         command.args(["--exact", std::thread::current().name().unwrap(), "--nocapture"]);
-        command.env(CHILD_URL, url).envs(environment.iter().copied());
+        command.env(CHILD_URL, url);
+        if !wrong_clock.is_empty() {
+            clock::fake(&mut command).envs(wrong_clock.iter().copied());
+        }
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let mut lines = BufReader::new(process.stdout.as_mut().unwrap()).lines();
         let clock = lines.find_map(|line| line.ok()?.split_once("held at ")?.1.parse().ok());
@@ -55,8 +59,7 @@ impl Holder {
 
 impl Drop for Holder {
     fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
+        clock::kill(&mut self.process);
     }
 }
 
@@ -96,16 +99,9 @@ async fn clocks_and_zones_of_clients_do_not_matter<D: Db>() {
     if Holder::play::<D>(false).await {
         return;
     }
-    let library = Command::new("faketime").args(["now", "printenv", "LD_PRELOAD"]).output();
-    let library = String::from_utf8(library.expect("faketime is installed").stdout).unwrap();
     for (offset, zone) in [("+10m", "AHEAD-14"), ("-10m", "BEHIND+12")] {
         let site = Site::<D>::new();
-        let environment = [
-            ("LD_PRELOAD", library.trim()),
-            ("FAKETIME", offset),
-            ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
-            ("TZ", zone),
-        ];
+        let environment = [("FAKETIME", offset), ("TZ", zone)];
         let (locks, holder) = (site.client().await, Holder::start(&site.url(""), &environment));
         assert!(holder.clock.abs_diff(wall_clock()) > 500);
         sleep(LEASE * 4 / 3).await;
