@@ -17,7 +17,6 @@ use etcd_client::{
     Compare, CompareOp, ConnectOptions, GetOptions, PutOptions, SortOrder, Txn, TxnOp,
     TxnOpResponse,
 };
-use futures_util::future::join_all;
 use parking_lot::Mutex;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -136,15 +135,7 @@ impl EtcdBackend {
         }
     }
 
-    /// Renews one lease, and looks for each ticket on it, since any may have been deleted.
-    async fn renew_together(&self, tickets: &[Ticket]) -> Result<Vec<Option<Lease>>> {
-        let session = &note(&tickets[0])?.session;
-        let (lease, found) =
-            tokio::try_join!(session.renew(), self.find(tickets, session.patience()))?;
-        Ok(found.into_iter().map(|found| lease.filter(|_| found)).collect())
-    }
-
-    async fn find(&self, tickets: &[Ticket], limit: Duration) -> Result<Vec<bool>> {
+    async fn find(&self, tickets: Vec<&Ticket>, limit: Duration) -> Result<Vec<bool>> {
         let mut found = Vec::with_capacity(tickets.len());
         for tickets in tickets.chunks(STEPS) {
             let reply = self.link.call_within(limit, |to| async move {
@@ -159,7 +150,7 @@ impl EtcdBackend {
                 found.push(read.count() > 0);
             }
         }
-        if found.len() == tickets.len() { Ok(found) } else { Err(malformed()) }
+        Ok(found)
     }
 
     /// Wraps a request that removes the ticket, so that its lease cannot keep it if that fails.
@@ -283,20 +274,8 @@ impl DistributedLock for EtcdBackend {
     }
 
     async fn renew(&self, tickets: &[Ticket]) -> Vec<Result<Option<Lease>>> {
-        let lease = |ticket: &Ticket| ticket.note::<Note>().map(|note| note.session.id);
-        let mut order: Vec<_> = (0..tickets.len()).collect();
-        order.sort_by_key(|index| lease(&tickets[*index]));
-        let sorted: Vec<_> = order.iter().map(|index| tickets[*index].clone()).collect();
-        let groups: Vec<_> = sorted.chunk_by(|a, b| lease(a) == lease(b)).collect();
-        let renewals: Vec<_> = groups.iter().map(|group| self.renew_together(group)).collect();
-        let mut answers = vec![Ok(None); tickets.len()];
-        let mut order = order.into_iter();
-        for (group, reply) in groups.iter().zip(join_all(renewals).await) {
-            for (place, index) in order.by_ref().take(group.len()).enumerate() {
-                answers[index] = reply.as_ref().map(|leases| leases[place]).map_err(Clone::clone);
-            }
-        }
-        answers
+        let find = |lease: &Session<Leases>, tickets| self.find(tickets, lease.patience());
+        self.sessions.renew(tickets, |ticket| Some(&*ticket.note::<Note>()?.session), find).await
     }
 
     async fn remove(&self, ticket: &Ticket) -> Result<bool> {

@@ -10,7 +10,7 @@ use dlock_core::backend::{
     Sessions, Ticket, Turn, async_trait,
 };
 use dlock_core::{Error, Key, LockInfo, Mode, Page, Result};
-use std::collections::hash_map::{Entry, HashMap};
+use futures_util::future::try_join_all;
 use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -151,29 +151,12 @@ impl<D: Dialect> DistributedLock for SqlBackend<D> {
     }
 
     async fn renew(&self, tickets: &[Ticket]) -> Vec<Result<Option<Lease>>> {
-        let mut leases = HashMap::new();
-        let notes: Vec<_> = tickets.iter().map(Ticket::note::<Note<D>>).collect();
-        for Note { session, .. } in notes.iter().flatten() {
-            if let Entry::Vacant(entry) = leases.entry(session.0) {
-                entry.insert(session.renew().await);
-            }
-        }
-        // A live lease does not show that a ticket is still there.
-        let ask = |note: &Note<D>| match &leases[&note.session.0] {
-            Ok(Some(lease)) => {
-                Ok(Some((*lease, self.client().ask(Op::IsPresent(note.record.clone())))))
-            }
-            other => other.clone().map(|_| None),
+        let note = Ticket::note::<Note<D>>;
+        let find = |_, tickets: Vec<_>| {
+            let ask = |note: &Note<D>| self.client().ask(Op::IsPresent(note.record.clone()));
+            try_join_all(tickets.into_iter().filter_map(note).map(ask))
         };
-        let asked: Vec<_> = notes.iter().map(|note| note.map_or(Ok(None), ask)).collect();
-        let mut replies = Vec::with_capacity(tickets.len());
-        for asked in asked {
-            replies.push(match asked {
-                Ok(Some((lease, present))) => present.await.map(|present| present.then_some(lease)),
-                other => other.map(|_| None),
-            });
-        }
-        replies
+        self.sessions.renew(tickets, |ticket| Some(&*note(ticket)?.session), find).await
     }
 
     async fn remove(&self, ticket: &Ticket) -> Result<bool> {

@@ -11,7 +11,7 @@ use dlock_core::backend::{
     SessionServer, Sessions, Ticket, Turn, async_trait,
 };
 use dlock_core::{Error, ErrorKind, Key, LockInfo, Page, Result};
-use futures_util::future::{FutureExt, join_all, select_all};
+use futures_util::future::{FutureExt, select_all};
 use parking_lot::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
@@ -213,12 +213,20 @@ impl Drop for Note {
     }
 }
 
-/// Extends one session, and answers for each of these paths on it.
-async fn renew(session: &Session<Server>, paths: &[&str]) -> Result<Vec<Result<Option<Lease>>>> {
-    let lease = if is_over(session) { None } else { session.renew().await? };
-    let Some(lease) = lease else { return Ok(vec![Ok(None); paths.len()]) };
-    let nodes = session.transport().link()?.read(paths).await.map_err(convert)?;
-    Ok(nodes.into_iter().map(|node| found(node.map(|_| lease)).map_err(convert)).collect())
+/// Says which of a session's tickets still have their nodes.
+async fn find(session: &Session<Server>, tickets: Vec<&Ticket>) -> Result<Vec<bool>> {
+    let notes = tickets.into_iter().filter_map(Ticket::note::<Note>);
+    let path = |note: &Note| Some(format!("{}/{}", note.directory, note.node.get()?.0));
+    let paths = Vec::from_iter(notes.filter_map(path));
+    let paths = Vec::from_iter(paths.iter().map(String::as_str));
+    let nodes = session.transport().link()?.read(&paths).await.map_err(convert)?;
+    nodes.into_iter().map(|node| Ok(found(node).map_err(convert)?.is_some())).collect()
+}
+
+/// The session that keeps the ticket's node.
+fn session_of(ticket: &Ticket) -> Option<&Session<Server>> {
+    let note = ticket.note::<Note>()?;
+    (note.node.get().is_some() && !is_over(&note.session)).then_some(&note.session)
 }
 
 #[async_trait]
@@ -257,29 +265,7 @@ impl DistributedLock for ZkBackend {
     }
 
     async fn renew(&self, tickets: &[Ticket]) -> Vec<Result<Option<Lease>>> {
-        let mut groups: Vec<(&Arc<Session<Server>>, Vec<_>)> = Vec::new();
-        for (place, ticket) in tickets.iter().enumerate() {
-            let Some(note) = ticket.note::<Note>() else { continue };
-            let Some((name, _)) = note.node.get() else { continue };
-            let member = (place, format!("{}/{name}", note.directory));
-            match groups.iter_mut().find(|(session, _)| Arc::ptr_eq(session, &note.session)) {
-                Some((_, members)) => members.push(member),
-                None => groups.push((&note.session, vec![member])),
-            }
-        }
-        let mut rounds = Vec::new();
-        for (session, members) in &groups {
-            let paths = Vec::from_iter(members.iter().map(|(_, path)| path.as_str()));
-            rounds.push(async move {
-                renew(session, &paths).await.unwrap_or_else(|error| vec![Err(error); paths.len()])
-            });
-        }
-        let replies = join_all(rounds).await.into_iter().flatten();
-        let mut answers = vec![Ok(None); tickets.len()];
-        for ((place, _), reply) in groups.iter().flat_map(|(_, members)| members).zip(replies) {
-            answers[*place] = reply;
-        }
-        answers
+        self.sessions.renew(tickets, session_of, find).await
     }
 
     async fn remove(&self, ticket: &Ticket) -> Result<bool> {

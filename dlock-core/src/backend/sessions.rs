@@ -118,6 +118,49 @@ impl<S: SessionServer> Sessions<S> {
         refresh.await.map_err(Error::unsent)
     }
 
+    /// Answers [`renew`](super::DistributedLock::renew): extends each session once, and then asks
+    /// `find` which of its tickets are still there, in order. A ticket with no session is gone.
+    pub async fn renew<'a, F>(
+        &self,
+        tickets: &'a [Ticket],
+        session_of: impl Fn(&'a Ticket) -> Option<&'a Session<S>>,
+        find: impl Fn(&'a Session<S>, Vec<&'a Ticket>) -> F,
+    ) -> Vec<Result<Option<Lease>>>
+    where
+        F: Future<Output = Result<Vec<bool>>>,
+    {
+        let mut groups: Vec<(&Session<S>, Vec<usize>)> = Vec::new();
+        for (place, ticket) in tickets.iter().enumerate() {
+            let Some(session) = session_of(ticket) else { continue };
+            match groups.iter_mut().find(|(other, _)| std::ptr::eq(*other, session)) {
+                Some((_, places)) => places.push(place),
+                None => groups.push((session, vec![place])),
+            }
+        }
+        let (mut rounds, find) = (Vec::new(), &find);
+        for &(session, ref places) in &groups {
+            let members = Vec::from_iter(places.iter().map(|place| &tickets[*place]));
+            rounds.push(async move {
+                let Some(lease) = session.renew().await? else { return Ok(None) };
+                Result::<_>::Ok(Some((lease, find(session, members).await?)))
+            });
+        }
+        let mut answers = vec![Ok(None); tickets.len()];
+        for ((_, places), round) in groups.iter().zip(join_all(rounds).await) {
+            for (index, place) in places.iter().enumerate() {
+                answers[*place] = match &round {
+                    Ok(None) => Ok(None),
+                    Ok(Some((lease, found))) => match found.get(index) {
+                        Some(found) => Ok(found.then_some(*lease)),
+                        None => Err(Error::unavailable("the server left a renewal unanswered")),
+                    },
+                    Err(error) => Err(error.clone()),
+                };
+            }
+        }
+        answers
+    }
+
     /// Closes the sessions that are in use.
     pub async fn close(&self) {
         let slots = std::mem::take(&mut *self.slots.lock());
