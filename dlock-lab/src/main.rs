@@ -9,6 +9,10 @@ use std::process::ExitCode;
 enum Command {
     /// Compare dlock with other lock libraries.
     Bench(bench::Args),
+    /// Measure how time and memory grow with locks, waiting tasks and queues.
+    Scale(bench::scale::Args),
+    #[command(hide = true)]
+    ScaleClient,
     /// Check dlock's promises while faults strike its clients, network and servers.
     Campaign(campaign::Args),
     #[command(hide = true)]
@@ -18,6 +22,8 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Bench(args) => bench::run(args),
+        Command::Scale(args) => bench::scale::run(args),
+        Command::ScaleClient => bench::scale::run_client(),
         Command::Campaign(args) => campaign::run(args),
         Command::CampaignClient(args) => campaign::run_client(args),
     };

@@ -2,13 +2,18 @@
 //!
 //! A backend adds one file, which starts its server and lists its peers, and one `Backend` variant.
 
+pub mod scale;
+
+mod child;
 mod etcd;
 mod features;
 mod interfaces;
 mod local;
 mod redis;
 mod report;
+mod site;
 mod sql;
+mod usage;
 mod workload;
 mod zookeeper;
 

@@ -24,15 +24,31 @@ impl<'a> Row<'a> {
     }
 }
 
-/// The conditions of the run. Other work on the machine shows in the load.
 pub(super) fn heading(args: &Args) -> String {
+    let Args { backend, rounds, length, .. } = args;
+    format!("{backend:?}: median of {rounds} rounds of {length:?}; {}", machine())
+}
+
+/// Other work on the machine shows in the load.
+pub(super) fn machine() -> String {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let load = std::fs::read_to_string("/proc/loadavg").unwrap_or_default();
     let load = load.split_whitespace().next().unwrap_or("unknown");
-    let Args { backend, rounds, length, .. } = args;
-    format!(
-        "{backend:?}: median of {rounds} rounds of {length:?}; {cores} cores; load at start {load}"
-    )
+    let build = if cfg!(debug_assertions) { "; a DEBUG build, so use --release" } else { "" };
+    format!("{cores} cores; load at start {load}{build}")
+}
+
+/// A value's name on the command line.
+pub(super) fn name(value: &impl clap::ValueEnum) -> String {
+    value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+}
+
+pub(super) fn ratio(ratio: f64) -> String {
+    match ratio {
+        _ if !ratio.is_finite() => "-".into(),
+        10.0.. => format!("{ratio:.1}x"),
+        _ => format!("{ratio:.2}x"),
+    }
 }
 
 pub(super) fn table(workload: Workload, rows: &[Row<'_>]) -> String {

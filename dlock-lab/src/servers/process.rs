@@ -106,7 +106,8 @@ impl Process {
         lines[lines.len().saturating_sub(LOG_LINES)..].join("\n")
     }
 
-    fn pid(&self) -> Pid {
+    /// The running server's process id.
+    pub fn pid(&self) -> Pid {
         Pid::from_child(self.server.lock().as_ref().expect("the server runs"))
     }
 

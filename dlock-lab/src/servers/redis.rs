@@ -26,6 +26,16 @@ impl Redis {
         Self::configured("", arguments)
     }
 
+    /// Starts a primary and its replica, and waits until the replica acknowledges writes.
+    pub fn start_with_replica() -> [Self; 2] {
+        let primary = Self::start_with(&["--repl-diskless-sync-delay", "0"]);
+        let replica = Self::start_with(&["--replicaof", "127.0.0.1", &primary.port().to_string()]);
+        settle("the replica attaches", || primary.replicas_online() == 1);
+        primary.query::<()>("SET replicated yes").expect("the primary takes a write");
+        settle("the replica follows", || replica.query("EXISTS replicated").unwrap_or(false));
+        [primary, replica]
+    }
+
     /// Starts a server with a configuration file too, where a Sentinel can record a new role.
     pub fn configured(file: &str, arguments: &[&str]) -> Self {
         let (process, port) = (Process::prepare("redis"), Port::reserve());
