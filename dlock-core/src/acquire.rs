@@ -2,11 +2,12 @@
 
 use crate::contender::{Hold, Terms, contend};
 use crate::held::ended;
+use crate::host::Moment;
 use crate::shared::Shared;
 use crate::time::Deadline;
 use crate::{Error, ErrorKind, Key, Mode, Result, Spin, scope};
 use futures_util::future::join_all;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 use std::slice;
 use std::sync::Arc;
 
@@ -20,9 +21,14 @@ pub(crate) struct Acquisition<'a> {
 }
 
 impl Acquisition<'_> {
-    pub(crate) async fn queue(&self, deadline: Deadline) -> Result<Holds> {
+    pub(crate) async fn queue(&self, deadline: Deadline, now: Moment) -> Result<Holds> {
         match self.keys {
-            [key] => Ok(smallvec![self.one(key, deadline).await?]),
+            [key] if scope::is_empty() => {
+                Ok(Holds::from_buf([
+                    contend(self.shared, self.terms, key, None, deadline, now).await?
+                ]))
+            }
+            [key] => Ok(Holds::from_buf([Box::pin(self.one(key, deadline)).await?])),
             _ => Box::pin(self.all(deadline)).await,
         }
     }
@@ -30,7 +36,7 @@ impl Acquisition<'_> {
     pub(crate) async fn spin(&self, spin: &Spin, deadline: Deadline) -> Result<Holds> {
         let mut tries = 0u32;
         loop {
-            let error = match self.queue(Deadline::Now).await {
+            let error = match self.queue(Deadline::Now, self.shared.now()).await {
                 Err(error) if is_passing(&error) => error,
                 done => return done,
             };
@@ -51,9 +57,10 @@ impl Acquisition<'_> {
                 return Err(Error::new(ErrorKind::Deadlock, message).for_key(key));
             }
             let reenter = async {
+                let now = self.shared.now();
                 tokio::select! {
                     biased;
-                    hold = contend(self.shared, self.terms, key, Some(&outer), deadline) => Some(hold),
+                    hold = contend(self.shared, self.terms, key, Some(&outer), deadline, now) => Some(hold),
                     () = ended(self.shared, slice::from_ref(&outer)) => None,
                 }
             };
@@ -63,7 +70,7 @@ impl Acquisition<'_> {
                 return hold;
             }
         }
-        contend(self.shared, self.terms, key, None, deadline).await
+        contend(self.shared, self.terms, key, None, deadline, self.shared.now()).await
     }
 
     async fn all(&self, deadline: Deadline) -> Result<Holds> {
@@ -77,7 +84,7 @@ impl Acquisition<'_> {
             if taken.is_ok() && lost.is_none() {
                 return Ok(holds);
             }
-            join_all(holds.iter_mut().map(|hold| hold.seat.release())).await;
+            join_all(holds.iter_mut().map(|hold| hold.seat.release(self.shared.now()))).await;
             taken?;
             if let Some(lost) = lost.filter(|_| deadline.has_passed()) {
                 return Err(lost);
@@ -96,7 +103,7 @@ impl Acquisition<'_> {
             let mut tries = join_all(tries).await.into_iter();
             let failure = tries.by_ref().find_map(|hold| hold.map(|hold| holds.push(hold)).err());
             let mut ahead: Vec<_> = tries.flatten().collect();
-            join_all(ahead.iter_mut().map(|hold| hold.seat.release())).await;
+            join_all(ahead.iter_mut().map(|hold| hold.seat.release(self.shared.now()))).await;
             // Under contention the window follows what the last round gained, to bound wasted tries.
             window = (holds.len() - before + 1) * 2;
             match failure {

@@ -5,14 +5,15 @@ use crate::error::Loss;
 use crate::held::Part;
 use crate::host::Moment;
 use crate::line::{Owner, Wish};
-use crate::meters::{Meters, Operation};
+use crate::meters::{Operation, Prefix};
 use crate::removal::finish;
 use crate::seat::Seat;
 use crate::shared::Shared;
 use crate::ticket::{Facts, Phase, Ticket};
 use crate::time::{self, Deadline};
-use crate::{Error, ErrorKind, Holder, Key, Mode, Result};
+use crate::{Error, ErrorKind, Holder, Key, Mode, Result, Token};
 use futures_util::future::BoxFuture;
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::runtime::Handle;
@@ -24,13 +25,14 @@ const SAFETY_CHECK: Duration = Duration::from_secs(10);
 pub(crate) struct Terms {
     pub(crate) wish: Wish,
     pub(crate) holder: Holder,
-    pub(crate) meters: Arc<Meters>,
+    pub(crate) prefix: Prefix,
 }
 
 /// A granted key.
 pub(crate) struct Hold {
     pub(crate) part: Part,
     pub(crate) seat: Seat,
+    pub(crate) since: Moment,
 }
 
 /// Takes one key. With `outer`, it contends only with others that re-enter that hold.
@@ -40,6 +42,7 @@ pub(crate) async fn contend(
     key: &Key,
     outer: Option<&Part>,
     deadline: Deadline,
+    now: Moment,
 ) -> Result<Hold> {
     let line = shared.table.line_id(key, outer.map_or(0, Part::level));
     let wish = match outer.map(|outer| outer.ticket.mode()) {
@@ -53,11 +56,20 @@ pub(crate) async fn contend(
     if !admitted {
         seat.nudge();
     }
-    let mut contender =
-        Contender { seat: &mut seat, terms, outer, deadline, entry: None, polls: 0, failures: 0 };
+    let mut contender = Contender {
+        seat: &mut seat,
+        terms,
+        outer,
+        deadline,
+        now,
+        entry: None,
+        polls: 0,
+        failures: 0,
+    };
     let part = contender.obtain(admitted).await;
+    let since = contender.now;
     drop(contender);
-    Ok(Hold { part: part.map_err(|error| error.for_key(key))?, seat })
+    Ok(Hold { part: part.map_err(|error| error.for_key(key))?, seat, since })
 }
 
 struct Contender<'a> {
@@ -65,10 +77,18 @@ struct Contender<'a> {
     terms: &'a Terms,
     outer: Option<&'a Part>,
     deadline: Deadline,
+    /// The clock, as read after the last wait. Reading it is a large part of an uncontended request.
+    now: Moment,
     /// The entry in flight and its runtime. It outlives a cancellation, so that removal follows it.
-    entry: Option<(BoxFuture<'static, Result<Turn>>, Option<Handle>)>,
+    entry: Option<(BoxFuture<'static, (Result<Turn>, Moment)>, Option<Handle>)>,
     polls: u32,
     failures: u32,
+}
+
+enum Entered {
+    Standing(Ticket, Recheck),
+    /// It came to nothing, and another is worth trying after this pause.
+    TryAgain(Duration),
 }
 
 impl Drop for Contender<'_> {
@@ -82,86 +102,97 @@ impl Drop for Contender<'_> {
 }
 
 impl Contender<'_> {
+    /// The rare paths are boxed, which keeps every request's future small.
     async fn obtain(&mut self, mut admitted: bool) -> Result<Part> {
         loop {
-            let inherited = if std::mem::take(&mut admitted) {
-                None
+            let (inherited, queues) = if std::mem::take(&mut admitted) {
+                (None, !matches!(self.deadline, Deadline::Now))
             } else {
-                self.seat.turn(self.deadline).await?
+                let inherited = Box::pin(self.seat.turn(self.deadline)).await?;
+                self.now = self.seat.shared.now();
+                (inherited, !self.deadline.has_passed())
             };
             let (ticket, recheck) = match inherited {
                 Some(ticket) => (ticket, None),
-                None => match self.enter().await? {
-                    Some((ticket, recheck)) => (ticket, Some(recheck)),
-                    None => continue,
+                None => match self.enter(queues).await? {
+                    Entered::Standing(ticket, recheck) => (ticket, Some(recheck)),
+                    Entered::TryAgain(pause) => {
+                        Box::pin(self.seat.shared.pause(self.deadline, pause)).await;
+                        continue;
+                    }
                 },
             };
             if ticket.state().phase == Phase::Queued {
                 Box::pin(self.queue(&ticket, recheck)).await?;
+                self.now = self.seat.shared.now();
             }
             match self.take(&ticket)? {
-                Some(part) => return Ok(part),
+                Some(token) => return Ok(Part { ticket, token }),
                 None => self.seat.shared.discard(&ticket),
             }
         }
     }
 
-    /// Enters a new ticket. Gives `None` if that came to nothing and is worth another try.
-    async fn enter(&mut self) -> Result<Option<(Ticket, Recheck)>> {
+    /// Enters a new ticket.
+    async fn enter(&mut self, queues: bool) -> Result<Entered> {
         let (ticket, stamp) = self.new_ticket()?;
         if self.outer.is_some() {
-            return Ok(Some((ticket, Recheck::Announced)));
+            return Ok(Entered::Standing(ticket, Recheck::Announced));
         }
-        let queues = !self.deadline.has_passed();
-        let sent = self.seat.shared.now();
-        let entry = send_entry(self.seat.shared.clone(), ticket.clone(), queues);
-        let reply = (&mut self.entry.insert((Box::pin(entry), Handle::try_current().ok())).0).await;
-        self.entry = None;
-        let shared = &self.seat.shared;
+        let sent = self.now;
+        let entry = Box::pin(send_entry(self.seat.shared.clone(), ticket.clone(), queues, sent));
+        let entry = &mut self.entry.insert((entry, None));
+        let (reply, now) = poll_fn(|cx| {
+            let poll = entry.0.as_mut().poll(cx);
+            if poll.is_pending() && entry.1.is_none() {
+                entry.1 = Handle::try_current().ok();
+            }
+            poll
+        })
+        .await;
+        (self.entry, self.now) = (None, now);
         if let Ok(Turn::Absent { holder }) = reply {
-            let (busy, now) = (Error::busy(holder), shared.now());
-            self.seat.visit(|mut at| {
-                at.line.trouble = None;
-                at.line.refuse(ticket.mode(), stamp, &busy, at.wakers);
-                finish(&mut at, &ticket, now);
-            });
-            self.failures = 0;
-            let Some(pause) = self.next_poll().filter(|_| !self.deadline.has_passed()) else {
-                return Err(busy);
-            };
-            tracing::debug!(key = ?ticket.key(), ?pause, "busy; retrying");
-            self.seat.shared.pause(self.deadline, pause).await;
-            return Ok(None);
+            return self.refused(&ticket, stamp, Error::busy(holder)).map(Entered::TryAgain);
         }
-        match reply.and_then(|turn| self.apply(&ticket, turn, sent)) {
+        match reply.and_then(|turn| self.apply(&ticket, turn, sent, now)) {
             Ok(recheck) => {
                 self.failures = 0;
-                Ok(Some((ticket, recheck)))
+                Ok(Entered::Standing(ticket, recheck))
             }
             Err(error) => {
-                shared.troubled(&ticket, &error);
+                self.seat.shared.troubled(&ticket, &error);
                 if error.was_unsent() {
-                    let now = shared.now();
                     self.seat.visit(|mut at| finish(&mut at, &ticket, now));
                 } else {
-                    shared.discard(&ticket);
+                    self.seat.shared.discard(&ticket);
                 }
-                let pause = self.retry(error, sent)?;
-                self.deadline.sleep(pause).await;
-                Ok(None)
+                self.retry(error, sent).map(Entered::TryAgain)
             }
         }
     }
 
+    /// Forgets a ticket that the server did not take, and gives the pause before the next try.
+    fn refused(&mut self, ticket: &Ticket, stamp: u64, busy: Error) -> Result<Duration> {
+        self.seat.visit(|mut at| {
+            at.line.trouble = None;
+            at.line.refuse(ticket.mode(), stamp, &busy, at.wakers);
+            finish(&mut at, ticket, self.now);
+        });
+        self.failures = 0;
+        let pause = self.next_poll().filter(|_| !self.deadline.has_passed()).ok_or(busy)?;
+        tracing::debug!(key = ?ticket.key(), ?pause, "busy; retrying");
+        Ok(pause)
+    }
+
     fn new_ticket(&self) -> Result<(Ticket, u64)> {
         let Seat { shared, line, place, .. } = &*self.seat;
-        let Terms { wish, holder, meters } = self.terms;
+        let Terms { wish, holder, prefix } = self.terms;
         let facts = Facts {
             line: line.clone(),
             mode: wish.mode,
             lease: wish.lease,
             holder: holder.clone(),
-            meters: meters.clone(),
+            prefix: *prefix,
             outer: self.outer.cloned(),
         };
         let ticket = Ticket::new(shared.new_ticket_id(), facts, *place);
@@ -213,7 +244,7 @@ impl Contender<'_> {
             };
             let Some(pause) = pause else {
                 // The removal's answer also shows that the server is there to be busy.
-                self.seat.release().await?;
+                self.seat.release(shared.now()).await?;
                 return Err(Error::busy(blocker));
             };
             let mut sent = shared.now();
@@ -237,7 +268,7 @@ impl Contender<'_> {
                     shared.call(Operation::Check, shared.backend.check(ticket)).await
                 }
             };
-            match reply.and_then(|turn| self.apply(ticket, turn, sent)) {
+            match reply.and_then(|turn| self.apply(ticket, turn, sent, shared.now())) {
                 Ok(next) => {
                     (recheck, retry_in, self.failures) = (Some(next), None, 0);
                     self.settle(ticket);
@@ -251,9 +282,8 @@ impl Contender<'_> {
     }
 
     /// Records the answer to a request that was sent at `sent`.
-    fn apply(&self, ticket: &Ticket, turn: Turn, sent: Moment) -> Result<Recheck> {
-        let shared = &self.seat.shared;
-        let (now, mut state) = (shared.now(), ticket.state());
+    fn apply(&self, ticket: &Ticket, turn: Turn, sent: Moment, now: Moment) -> Result<Recheck> {
+        let (shared, mut state) = (&self.seat.shared, ticket.state());
         let entering = state.phase == Phase::Entering;
         if !entering && state.phase != Phase::Queued {
             return Ok(Recheck::Announced);
@@ -295,9 +325,8 @@ impl Contender<'_> {
     }
 
     /// Becomes the holder, if the ticket is granted and still valid.
-    fn take(&self, ticket: &Ticket) -> Result<Option<Part>> {
-        let shared = &self.seat.shared;
-        let now = shared.now();
+    fn take(&self, ticket: &Ticket) -> Result<Option<Token>> {
+        let (shared, now) = (&self.seat.shared, self.now);
         let taken = self.seat.visit(|at| {
             let mut state = ticket.state();
             let (Phase::Held(token), None) = (state.phase, state.loss(now)) else { return None };
@@ -314,7 +343,7 @@ impl Contender<'_> {
         }
         Ok(taken.flatten().map(|(token, due)| {
             shared.alarms.scan_by(due);
-            Part { ticket: ticket.clone(), token }
+            token
         }))
     }
 
@@ -322,7 +351,7 @@ impl Contender<'_> {
     /// that does not wait gets a second try, since the first may have met a stale connection.
     fn retry(&mut self, error: Error, sent: Moment) -> Result<Duration> {
         self.failures += 1;
-        let second_chance = self.failures == 1 && self.seat.shared.is_quick(sent);
+        let second_chance = self.failures == 1 && self.seat.shared.may_be_stale(&error, sent);
         if !error.is(ErrorKind::Unavailable) || (self.deadline.has_passed() && !second_chance) {
             return Err(error);
         }
@@ -337,10 +366,16 @@ impl Contender<'_> {
     }
 }
 
-async fn send_entry(shared: Arc<Shared>, ticket: Ticket, queues: bool) -> Result<Turn> {
+/// Gives the reply, and when it came.
+async fn send_entry(
+    shared: Arc<Shared>,
+    ticket: Ticket,
+    queues: bool,
+    sent: Moment,
+) -> (Result<Turn>, Moment) {
     let backend = &shared.backend;
     let call = if queues { backend.enter(&ticket) } else { backend.try_enter(&ticket) };
-    let reply = shared.call(Operation::Enter, call).await;
+    let reply = time::within(shared.config.timeout, call).await;
     ticket.state().in_doubt = reply.as_ref().is_err_and(|error| !error.was_unsent());
-    reply
+    (reply, shared.answered(Operation::Enter, sent))
 }

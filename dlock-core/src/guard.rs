@@ -4,7 +4,7 @@ use crate::acquire::Holds;
 use crate::contender::Hold;
 use crate::error::Loss;
 use crate::host::Moment;
-use crate::meters::{Counted, Meters, Operation};
+use crate::meters::{Counted, Operation, Prefix};
 use crate::ticket::State;
 use crate::{Error, ErrorKind, Held, Result};
 use futures_util::future::join_all;
@@ -12,7 +12,7 @@ use std::fmt;
 use std::future::poll_fn;
 use std::ops::Deref;
 use std::pin::pin;
-use std::sync::Arc;
+
 use std::task::Poll;
 use std::time::Duration;
 
@@ -38,9 +38,10 @@ pub struct Guard {
     on_lost: OnLost,
     /// How long to mark the key for when a body succeeds.
     pub(crate) mark: Option<Duration>,
-    meters: Arc<Meters>,
+    prefix: Prefix,
     since: Moment,
-    _counted: Counted,
+    /// Taken when the holder is done.
+    counted: Option<Counted>,
 }
 
 impl Guard {
@@ -48,10 +49,11 @@ impl Guard {
         held: Held,
         holds: Holds,
         on_lost: OnLost,
-        meters: Arc<Meters>,
+        prefix: Prefix,
         since: Moment,
     ) -> Self {
-        Self { held, holds, on_lost, mark: None, _counted: meters.holding(), meters, since }
+        let counted = Some(held.shared.metrics.of(prefix).holding(since));
+        Self { held, holds, on_lost, mark: None, prefix, since, counted }
     }
 
     /// An owned view of this guard.
@@ -69,11 +71,13 @@ impl Guard {
     /// The release goes on in the background if the future is dropped, polled or not.
     pub async fn release(mut self) -> Result<()> {
         // After a loss the server may well be down, so the removal is left to the background.
-        self.check()?;
+        let now = self.held.shared.now();
+        self.check_at(now)?;
+        self.done(now);
         match &mut self.holds[..] {
-            [hold] => release(hold).await,
+            [hold] => release(hold, now).await,
             holds => {
-                let all = join_all(holds.iter_mut().map(release)).await;
+                let all = Box::pin(join_all(holds.iter_mut().map(|hold| release(hold, now)))).await;
                 let worst = |error: &Error| error.is(ErrorKind::Lost);
                 all.into_iter().filter_map(Result::err).max_by_key(worst).map_or(Ok(()), Err)
             }
@@ -136,6 +140,15 @@ impl Guard {
         output
     }
 
+    /// Measures the hold, if that has not been done.
+    fn done(&mut self, now: Moment) {
+        if self.counted.take().is_some() {
+            let held = now.since(self.since);
+            self.held.shared.metrics.of(self.prefix).held(held);
+            tracing::debug!(key = ?self.key(), token = %self.token(), ?held, "released");
+        }
+    }
+
     /// Whether the key bears a mark.
     pub(crate) async fn is_marked(&self) -> Result<bool> {
         let (shared, ticket) = (&self.held.shared, self.parts()[0].ticket.root());
@@ -173,15 +186,14 @@ impl Guard {
     }
 }
 
-async fn release(Hold { part, seat }: &mut Hold) -> Result<()> {
+async fn release(Hold { part, seat, .. }: &mut Hold, now: Moment) -> Result<()> {
     let key = part.ticket.key();
-    let found = seat.release().await.map_err(|error| error.for_key(key))?;
-    let now = seat.shared.now();
+    let found = seat.release(now).await.map_err(|error| error.for_key(key))?;
     // A slow removal may find that the ticket has expired since the holder was done with it.
-    let expired = |state: &State| state.mark.is_none() && now >= state.valid_until;
+    let expired = |state: &State| state.mark.is_none() && seat.shared.now() >= state.valid_until;
     if !found && !expired(&part.ticket.state()) {
         tracing::debug!(?key, ticket = %part.ticket.id(), cause = ?Loss::Removed, "lost");
-        part.ticket.facts().meters.lost();
+        seat.shared.meters(&part.ticket).lost();
         return Err(Loss::Removed.error(key));
     }
     // The keeper may have ended the ticket just ahead of this release.
@@ -200,9 +212,11 @@ impl Deref for Guard {
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        let held = self.held.shared.now().since(self.since);
-        self.meters.held(held);
-        tracing::debug!(key = ?self.key(), token = %self.token(), ?held, "released");
+        if self.counted.is_some() {
+            let now = self.held.shared.now();
+            self.done(now);
+            self.holds.iter_mut().for_each(|hold| hold.seat.leave(now));
+        }
     }
 }
 

@@ -127,7 +127,10 @@ impl Held {
 
     /// As [`is_held`](Self::is_held), with a [`Lost`](crate::ErrorKind::Lost) error that says why not.
     pub fn check(&self) -> Result<()> {
-        let now = self.shared.now();
+        self.check_at(self.shared.now())
+    }
+
+    pub(crate) fn check_at(&self, now: Moment) -> Result<()> {
         self.parts().iter().try_for_each(|part| {
             part.ending(now).map_or(Ok(()), |loss| Err(loss.error(part.ticket.key())))
         })

@@ -89,6 +89,7 @@ impl Host {
     }
 
     /// Reads the clock.
+    #[inline]
     pub fn now(&self) -> Moment {
         self.origin.map_or_else(Moment::now, |origin| {
             let _context = self.runtime.enter();

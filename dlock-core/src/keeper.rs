@@ -148,7 +148,7 @@ async fn renew(shared: &Arc<Shared>, batch: &[(Moment, Ticket)]) {
             Ok(None) => shared.lose(ticket, Loss::Removed),
             Err(error) => {
                 tracing::debug!(key = ?ticket.key(), ticket = %ticket.id(), %error, "renewal failed");
-                ticket.facts().meters.renewal_failed();
+                shared.meters(ticket).renewal_failed();
             }
         }
         let mut state = ticket.state();

@@ -78,7 +78,8 @@ impl Key {
 
 impl From<&str> for Key {
     fn from(name: &str) -> Self {
-        let (prefix, stem) = name.find(DELIMITER).map_or((0, 0), |at| (at, at + DELIMITER.len()));
+        let colon = name.bytes().position(|byte| DELIMITER.as_bytes() == [byte]);
+        let (prefix, stem) = colon.map_or((0, 0), |at| (at, at + 1));
         Self::new(name, prefix, stem, None)
     }
 }

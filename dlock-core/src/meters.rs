@@ -1,14 +1,18 @@
 //! Metrics. Keys are kept and handles are not, so a recorder may be installed at any time.
 
+use crate::host::Moment;
 use crate::limits::LABEL_BYTES;
-use foldhash::HashMap;
+use foldhash::fast::FixedState;
 use metrics::{Gauge, Key, Label, Level, Metadata, Unit, with_recorder};
-use parking_lot::RwLock;
-use std::sync::Arc;
+use std::hash::BuildHasher;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 /// The most values of the `prefix` label for one `Locker`, beyond which keys count as `other`.
 const MOST_PREFIXES: usize = 100;
+/// How soon a recorder that is installed late learns of a busy prefix's counters.
+const PRIMING: Duration = Duration::from_millis(1);
 
 const ACQUIRE: &str = "dlock_acquire_duration_seconds";
 const HOLD: &str = "dlock_hold_duration_seconds";
@@ -40,39 +44,56 @@ pub(crate) enum Operation {
     Inspect,
 }
 
-/// One `Locker`'s metrics.
+/// Names one prefix's [`Meters`] in a [`Registry`].
+#[derive(Clone, Copy)]
+pub(crate) struct Prefix(u8);
+
+/// One `Locker`'s metrics. Finding a prefix's writes nothing that threads share.
 pub(crate) struct Registry {
     backend: &'static str,
     requests: [Key; 6],
-    prefixes: RwLock<HashMap<Box<str>, Arc<Meters>>>,
-    other: Arc<Meters>,
+    /// An open-addressed table that only grows.
+    slots: Box<[OnceLock<Box<Meters>>; 256]>,
+    used: AtomicUsize,
+    other: Meters,
 }
 
 impl Registry {
+    /// No prefix is put in this slot.
+    const OTHER: Prefix = Prefix(0);
+
     pub(crate) fn new(backend: &'static str) -> Self {
         let requests = ["enter", "check", "renew", "remove", "mark", "inspect"].map(|operation| {
             key(REQUEST, [Label::new("backend", backend), Label::new("operation", operation)])
         });
-        let other = Arc::new(Meters::new(backend, "other"));
-        Self { backend, requests, prefixes: RwLock::default(), other }
+        let (slots, other) =
+            (Box::new([const { OnceLock::new() }; _]), Meters::new(backend, "other"));
+        Self { backend, requests, slots, used: AtomicUsize::new(0), other }
     }
 
-    pub(crate) fn of(&self, prefix: &str) -> Arc<Meters> {
+    pub(crate) fn prefix(&self, prefix: &str) -> Prefix {
         if !(1..=LABEL_BYTES).contains(&prefix.len()) {
-            return self.other.clone();
+            return Self::OTHER;
         }
-        let known = |prefixes: &HashMap<Box<str>, Arc<Meters>>| {
-            prefixes
-                .get(prefix)
-                .or((prefixes.len() >= MOST_PREFIXES).then_some(&self.other))
-                .cloned()
-        };
-        if let Some(meters) = known(&self.prefixes.read()) {
-            return meters;
+        let home = FixedState::default().hash_one(prefix) as u8;
+        for index in (0..=u8::MAX).map(|step| home.wrapping_add(step)).filter(|&index| index != 0) {
+            let slot = &self.slots[usize::from(index)];
+            if slot.get().is_none() && self.used.load(Relaxed) >= MOST_PREFIXES {
+                break;
+            }
+            let meters = slot.get_or_init(|| {
+                self.used.fetch_add(1, Relaxed);
+                Box::new(Meters::new(self.backend, prefix))
+            });
+            if *meters.prefix == *prefix {
+                return Prefix(index);
+            }
         }
-        let new = Arc::new(Meters::new(self.backend, prefix));
-        let mut prefixes = self.prefixes.write();
-        known(&prefixes).unwrap_or_else(|| prefixes.entry(prefix.into()).or_insert(new).clone())
+        Self::OTHER
+    }
+
+    pub(crate) fn of(&self, Prefix(index): Prefix) -> &Meters {
+        self.slots[usize::from(index)].get().map_or(&self.other, Box::as_ref)
     }
 
     pub(crate) fn request(&self, operation: Operation, took: Duration) {
@@ -82,6 +103,9 @@ impl Registry {
 
 /// The metrics of one prefix.
 pub(crate) struct Meters {
+    prefix: Arc<str>,
+    /// When the counters are next shown to the recorder.
+    prime_at: AtomicU64,
     acquire: [Key; 4],
     hold: Key,
     held: Key,
@@ -93,14 +117,14 @@ pub(crate) struct Meters {
 impl Meters {
     fn new(backend: &'static str, prefix: &str) -> Self {
         describe();
-        let labels =
-            [Label::new("backend", backend), Label::new("prefix", Arc::<str>::from(prefix))];
+        let (prefix, prime_at) = (Arc::<str>::from(prefix), AtomicU64::new(0));
+        let labels = [Label::new("backend", backend), Label::new("prefix", prefix.clone())];
         let acquire = ["acquired", "busy", "error", "cancelled"].map(|outcome| {
             key(ACQUIRE, labels.iter().cloned().chain([Label::new("outcome", outcome)]))
         });
         let [hold, held, waiting, lost, renewal_failures] =
             [HOLD, HELD, WAITING, LOST, RENEWAL_FAILURES].map(|name| key(name, labels.clone()));
-        Self { acquire, hold, held, waiting, lost, renewal_failures }
+        Self { prefix, prime_at, acquire, hold, held, waiting, lost, renewal_failures }
     }
 
     pub(crate) fn waiting(&self) -> Counted {
@@ -111,10 +135,13 @@ impl Meters {
         record(&self.acquire[outcome as usize], took);
     }
 
-    pub(crate) fn holding(&self) -> Counted {
+    pub(crate) fn holding(&self, now: Moment) -> Counted {
         // A counter that first appears at 1 shows no increase, so these start at 0.
-        count(&self.lost, 0);
-        count(&self.renewal_failures, 0);
+        if self.prime_at.load(Relaxed) <= now.0 {
+            self.prime_at.store((now + PRIMING).0, Relaxed);
+            count(&self.lost, 0);
+            count(&self.renewal_failures, 0);
+        }
         Counted::new(&self.held)
     }
 

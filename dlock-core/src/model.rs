@@ -111,27 +111,31 @@ impl fmt::Display for Token {
 }
 
 /// Who owns a ticket. `Display` escapes control characters.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Holder(Arc<str>);
+#[derive(Clone, Eq)]
+pub struct Holder(
+    /// `None` is this process with no label, so that its tickets share no reference count.
+    Option<Arc<str>>,
+);
+
+static PROCESS: LazyLock<String> = LazyLock::new(|| {
+    let host = gethostname::gethostname().to_string_lossy().replace(' ', "_");
+    format!("{}@{host}", std::process::id())
+});
 
 impl Holder {
     pub(crate) fn this_process(label: Option<&str>) -> Self {
-        static PROCESS: LazyLock<Holder> = LazyLock::new(|| {
-            let host = gethostname::gethostname().to_string_lossy().replace(' ', "_");
-            Holder(format!("{}@{host}", std::process::id()).into())
-        });
-        label.map_or_else(|| PROCESS.clone(), |label| Self(format!("{} {label}", PROCESS.0).into()))
+        Self(label.map(|label| format!("{} {label}", *PROCESS).into()))
     }
 
     /// Reads what [`as_stored`](Self::as_stored) gave. Any other text, such as `"another client"`,
     /// describes a holder with no host or pid.
     pub fn from_stored(text: &str) -> Self {
-        Self(text.into())
+        Self(Some(text.into()))
     }
 
     /// The form that servers keep: `pid@host`, then a space and the label if there is one.
     pub fn as_stored(&self) -> &str {
-        &self.0
+        self.0.as_deref().unwrap_or(&PROCESS)
     }
 
     /// The holder's host name, if it is a dlock client.
@@ -150,16 +154,28 @@ impl Holder {
     }
 
     fn parts(&self) -> Option<(u32, &str, Option<&str>)> {
-        let (pid, rest) = self.0.split_once('@')?;
+        let (pid, rest) = self.as_stored().split_once('@')?;
         let (host, label) = rest.split_once(' ').map_or((rest, None), |(h, l)| (h, Some(l)));
         Some((pid.parse().ok()?, host, label))
+    }
+}
+
+impl PartialEq for Holder {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0 || self.as_stored() == other.as_stored()
+    }
+}
+
+impl fmt::Debug for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Holder").field(&self.as_stored()).finish()
     }
 }
 
 impl fmt::Display for Holder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Some((pid, host, label)) = self.parts() else {
-            return self.0.escape_debug().fmt(f);
+            return self.as_stored().escape_debug().fmt(f);
         };
         write!(f, "pid {pid} on {}", host.escape_debug())?;
         label.map_or(Ok(()), |label| write!(f, " ({})", label.escape_debug()))

@@ -25,10 +25,10 @@ pub(crate) struct Retired {
 }
 
 impl Retired {
-    pub(crate) fn report(self, ticket: &Ticket) {
+    pub(crate) fn report(self, shared: &Shared, ticket: &Ticket) {
         if let Some(cause) = self.lost {
             tracing::debug!(key = ?ticket.key(), ticket = %ticket.id(), ?cause, "lost");
-            ticket.facts().meters.lost();
+            shared.meters(ticket).lost();
         }
     }
 }
@@ -83,7 +83,7 @@ impl Shared {
         let retired = self.table.at_ticket(ticket, |mut at| retire(&mut at, ticket, false, now));
         ticket.notify();
         if let Some(Some(retired)) = retired {
-            retired.report(ticket);
+            retired.report(self, ticket);
             if retired.on_server {
                 self.reap(ticket.clone());
             }
@@ -96,7 +96,9 @@ impl Shared {
         self.config.host.spawn(async move {
             let expired = shared.expiry(&ticket);
             for failures in 1.. {
-                if ticket.state().phase == Phase::Gone || shared.remove(&ticket).await.is_ok() {
+                if ticket.state().phase == Phase::Gone
+                    || shared.remove(&ticket, shared.now()).await.is_ok()
+                {
                     return;
                 }
                 if shared.now() >= expired {
@@ -129,7 +131,7 @@ impl Shared {
         let shared = self.clone();
         runtime.as_ref().unwrap_or(self.config.host.runtime()).spawn(async move {
             first.await;
-            if shared.remove(&ticket).await.is_err() {
+            if shared.remove(&ticket, shared.now()).await.is_err() {
                 shared.take_over(&ticket);
             }
         });
@@ -142,16 +144,20 @@ impl Shared {
         }
     }
 
-    pub(crate) async fn remove(self: &Arc<Self>, ticket: &Ticket) -> Result<bool> {
-        let reply = self.twice(|| self.send_removal(ticket)).await;
+    pub(crate) async fn remove(self: &Arc<Self>, ticket: &Ticket, sent: Moment) -> Result<bool> {
+        let (mut reply, mut now) = self.send_removal(ticket, sent).await;
+        if reply.as_ref().is_err_and(|error| self.may_be_stale(error, sent)) {
+            (reply, now) = self.send_removal(ticket, now).await;
+        }
         match &reply {
-            Ok(found) => self.removed(ticket, *found),
+            Ok(found) => self.removed(ticket, *found, now),
             Err(error) => self.troubled(ticket, error),
         }
         reply
     }
 
-    async fn send_removal(&self, ticket: &Ticket) -> Result<bool> {
+    /// Gives the reply, and when it came.
+    async fn send_removal(&self, ticket: &Ticket, sent: Moment) -> (Result<bool>, Moment) {
         let mark = {
             let mut state = ticket.state();
             state.removals_out += 1;
@@ -161,7 +167,7 @@ impl Shared {
             Some(keep) => (Operation::Mark, self.backend.mark(ticket, keep, true)),
             None => (Operation::Remove, self.backend.remove(ticket)),
         };
-        let reply = self.call(operation, call).await;
+        let reply = time::within(self.config.timeout, call).await;
         let mut state = ticket.state();
         state.removals_out -= 1;
         state.maybe_removed |=
@@ -171,11 +177,10 @@ impl Shared {
         if awaited {
             ticket.notify();
         }
-        reply
+        (reply, self.answered(operation, sent))
     }
 
-    pub(crate) fn removed(self: &Arc<Self>, ticket: &Ticket, found: bool) {
-        let now = self.now();
+    pub(crate) fn removed(self: &Arc<Self>, ticket: &Ticket, found: bool, now: Moment) {
         let first = self.table.at_ticket(ticket, |mut at| {
             at.line.trouble = None;
             finish(&mut at, ticket, now);
@@ -192,7 +197,7 @@ impl Shared {
             let (expired, mut pause) = (shared.expiry(&ticket), FIRST_SWEEP);
             while shared.now() < expired && !shared.is_closed() {
                 time::sleep(pause).await;
-                if let Ok(true) = shared.send_removal(&ticket).await {
+                if let (Ok(true), _) = shared.send_removal(&ticket, shared.now()).await {
                     return;
                 }
                 pause *= 2;

@@ -1,6 +1,6 @@
 //! A request for a lock, and its options.
 
-use crate::acquire::Acquisition;
+use crate::acquire::{Acquisition, Holds};
 use crate::contender::Terms;
 use crate::host::Moment;
 use crate::limits::{self, LABEL_BYTES, MAX_KEYS, MAX_PERMITS};
@@ -199,17 +199,18 @@ impl Request {
         let terms = Terms {
             wish: Wish { mode: self.mode, lease: self.lease, hands_over: self.once.is_none() },
             holder: Holder::this_process(self.label.as_deref()),
-            meters: shared.metrics.of(self.label.as_deref().unwrap_or(key.prefix())),
+            prefix: shared.metrics.prefix(self.label.as_deref().unwrap_or(key.prefix())),
         };
         tracing::debug!(?key, keys = self.keys.len(), mode = %self.mode, wait = ?self.wait, "acquiring");
-        let mut wait = Wait::start(shared, &terms.meters);
+        let start = shared.now();
+        let mut wait = Wait::new(shared, shared.metrics.of(terms.prefix), start);
         let acquisition = Acquisition { shared, terms: &terms, keys: &self.keys };
         let deadline = Deadline::after(self.wait);
         let holds = match &self.spin {
-            None => acquisition.queue(deadline).await,
+            None => acquisition.queue(deadline, start).await,
             Some(spin) => Box::pin(acquisition.spin(spin, deadline)).await,
         };
-        let now = wait.end(holds.as_ref().err());
+        let now = wait.end(&holds);
         drop(wait);
         let holds = holds.inspect_err(|error| {
             tracing::debug!(?key, %error, "not acquired");
@@ -223,7 +224,7 @@ impl Request {
         }
         let held = Held::new(self.shared, holds.iter().map(|hold| hold.part.clone()), self.stripes);
         tracing::debug!(key = ?held.key(), token = %held.token(), "acquired");
-        Ok(Guard::new(held, holds, self.on_lost, terms.meters, now))
+        Ok(Guard::new(held, holds, self.on_lost, terms.prefix, now))
     }
 
     /// Leaves one or more valid, final names, in order and without repeats.
@@ -242,8 +243,10 @@ impl Request {
                 key.check()?;
             }
         }
-        self.keys.sort_unstable();
-        self.keys.dedup();
+        if self.keys.len() > 1 {
+            self.keys.sort_unstable();
+            self.keys.dedup();
+        }
         Ok(())
     }
 
@@ -290,31 +293,33 @@ struct Wait<'a> {
 }
 
 impl<'a> Wait<'a> {
-    fn start(shared: &'a Shared, meters: &'a Meters) -> Self {
-        Self { shared, meters, start: Some(shared.now()), _counted: meters.waiting() }
+    fn new(shared: &'a Shared, meters: &'a Meters, start: Moment) -> Self {
+        Self { shared, meters, start: Some(start), _counted: meters.waiting() }
     }
 
-    fn end(&mut self, error: Option<&Error>) -> Moment {
-        self.record(match error.map(Error::kind) {
-            None => Outcome::Acquired,
-            Some(ErrorKind::Busy) => Outcome::Busy,
-            Some(_) => Outcome::Error,
-        })
+    /// Gives the time at which it ended.
+    fn end(&mut self, holds: &Result<Holds>) -> Moment {
+        let (outcome, now) = match holds {
+            Ok(holds) => (Outcome::Acquired, holds.iter().map(|hold| hold.since).max()),
+            Err(error) if error.is(ErrorKind::Busy) => (Outcome::Busy, None),
+            Err(_) => (Outcome::Error, None),
+        };
+        let now = now.unwrap_or_else(|| self.shared.now());
+        self.record(outcome, now);
+        now
     }
 
-    fn record(&mut self, outcome: Outcome) -> Moment {
-        let now = self.shared.now();
+    fn record(&mut self, outcome: Outcome, now: Moment) {
         if let Some(start) = self.start.take() {
             self.meters.waited(outcome, now.since(start));
         }
-        now
     }
 }
 
 impl Drop for Wait<'_> {
     fn drop(&mut self) {
         if self.start.is_some() {
-            self.record(Outcome::Cancelled);
+            self.record(Outcome::Cancelled, self.shared.now());
         }
     }
 }

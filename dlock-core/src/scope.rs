@@ -54,6 +54,11 @@ impl<F: Future> Future for Within<F> {
     }
 }
 
+/// Whether the running code is inside no hold at all.
+pub(crate) fn is_empty() -> bool {
+    LEVELS.try_with(|levels| levels.borrow().is_empty()).unwrap_or(true)
+}
+
 /// The innermost hold of this key by this `Locker`. One that was released is passed over, and one
 /// that was lost is an error.
 pub(crate) fn find(shared: &Arc<Shared>, key: &Key) -> Result<Option<Part>> {

@@ -1,6 +1,7 @@
 //! A task's claim on its place in a line: waiting for its turn, and giving it up.
 
 use crate::backend::Removal;
+use crate::host::Moment;
 use crate::line::Owner;
 use crate::removal::retire;
 use crate::shared::Shared;
@@ -82,21 +83,33 @@ impl Seat {
 
     /// Gives up the place, and waits until its ticket has been passed on or removed. Says `false`
     /// only if the server certainly did not have the ticket.
-    pub(crate) async fn release(&mut self) -> Result<bool> {
-        let Some(ticket) = self.give_up(AWAITED_GRACE) else { return Ok(true) };
+    pub(crate) async fn release(&mut self, now: Moment) -> Result<bool> {
+        let Some(ticket) = self.give_up(AWAITED_GRACE, now) else { return Ok(true) };
         let mut watch = Watch { shared: &self.shared, ticket: Some(&ticket) };
-        let found = self.shared.remove(&ticket).await?;
+        let found = self.shared.remove(&ticket, now).await?;
         watch.ticket = None;
+        if found || ticket.state().mark.is_some() {
+            return Ok(found);
+        }
         // The keeper's copy of the removal may have come first.
         loop {
             let changed = ticket.changed();
             match &*ticket.state() {
-                state if found || state.mark.is_some() => return Ok(found),
                 state if state.maybe_removed => return Ok(true),
                 state if state.removals_out == 0 => return Ok(false),
                 _ => {}
             }
             changed.await;
+        }
+    }
+
+    /// Gives up the place, and leaves its ticket's removal to the background.
+    pub(crate) fn leave(&mut self, now: Moment) {
+        let Some(ticket) = self.give_up(UNWATCHED_GRACE, now) else { return };
+        let marks = ticket.state().mark.is_some();
+        let removal = Removal::new(self.shared.clone(), ticket, now);
+        if !marks {
+            self.shared.backend.start_removal(removal);
         }
     }
 
@@ -106,17 +119,17 @@ impl Seat {
         runtime: Option<Handle>,
         first: impl Future<Output = ()> + Send + 'static,
     ) {
-        if let Some(ticket) = self.give_up(UNWATCHED_GRACE) {
+        if let Some(ticket) = self.give_up(UNWATCHED_GRACE, self.shared.now()) {
             self.shared.remove_after(ticket, runtime, first);
         }
     }
 
     /// Gives the ticket if the caller must now remove it.
-    fn give_up(&mut self, grace: Duration) -> Option<Ticket> {
+    fn give_up(&mut self, grace: Duration, now: Moment) -> Option<Ticket> {
         if std::mem::replace(&mut self.given_up, true) {
             return None;
         }
-        let (shared, now) = (&self.shared, self.shared.now());
+        let shared = &self.shared;
         let (ticket, retired) = self.visit(|mut at| {
             let Some(ticket) = at.line.place(at.index).ticket.clone() else {
                 at.line.remove(at.index, at.wakers);
@@ -135,7 +148,7 @@ impl Seat {
         })??;
         ticket.notify();
         let retired = retired?;
-        retired.report(&ticket);
+        retired.report(shared, &ticket);
         retired.on_server.then(|| {
             shared.alarms.take_over_by(now + grace);
             ticket
@@ -145,11 +158,8 @@ impl Seat {
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        let Some(ticket) = self.give_up(UNWATCHED_GRACE) else { return };
-        let marks = ticket.state().mark.is_some();
-        let removal = Removal::new(self.shared.clone(), ticket);
-        if !marks {
-            self.shared.backend.start_removal(removal);
+        if !self.given_up {
+            self.leave(self.shared.now());
         }
     }
 }

@@ -5,17 +5,20 @@ use crate::builder::Builder;
 use crate::error::Loss;
 use crate::host::Moment;
 use crate::keeper::{self, Alarms};
-use crate::meters::{Operation, Registry};
-use crate::table::Table;
+use crate::meters::{Meters, Operation, Registry};
+use crate::table::{Padded, Table};
 use crate::ticket::{Ticket, TicketId};
 use crate::time::{self, Deadline};
-use crate::{ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 use tokio::sync::Notify;
 use uuid::Uuid;
 
+/// Aligned, so that the reference count and `tickets`, which every request writes, share no cache
+/// line with the fields that it only reads.
+#[repr(align(128))]
 pub(crate) struct Shared {
     pub(crate) backend: Box<dyn DistributedLock>,
     pub(crate) config: Builder,
@@ -25,7 +28,7 @@ pub(crate) struct Shared {
     closed: AtomicBool,
     closing: Notify,
     client: u64,
-    tickets: AtomicU64,
+    tickets: Padded<AtomicU64>,
 }
 
 impl Shared {
@@ -40,7 +43,7 @@ impl Shared {
             closed: AtomicBool::new(false),
             closing: Notify::new(),
             client: high ^ low,
-            tickets: AtomicU64::new(1),
+            tickets: Padded(AtomicU64::new(1)),
         });
         shared.backend.attach(crate::backend::Notices(Arc::downgrade(&shared)));
         keeper::start(&shared);
@@ -74,7 +77,7 @@ impl Shared {
     }
 
     pub(crate) fn new_ticket_id(&self) -> TicketId {
-        TicketId(Uuid::from_u64_pair(self.client, self.tickets.fetch_add(1, Ordering::Relaxed)))
+        TicketId(Uuid::from_u64_pair(self.client, self.tickets.0.fetch_add(1, Ordering::Relaxed)))
     }
 
     /// Makes one timed and measured call to the backend.
@@ -85,8 +88,19 @@ impl Shared {
     ) -> Result<T> {
         let sent = self.now();
         let reply = time::within(self.config.timeout, call).await;
-        self.metrics.request(operation, self.now().since(sent));
+        self.answered(operation, sent);
         reply
+    }
+
+    /// Measures a call that has just ended, and gives the time.
+    pub(crate) fn answered(&self, operation: Operation, sent: Moment) -> Moment {
+        let now = self.now();
+        self.metrics.request(operation, now.since(sent));
+        now
+    }
+
+    pub(crate) fn meters(&self, ticket: &Ticket) -> &Meters {
+        self.metrics.of(ticket.facts().prefix)
     }
 
     /// Repeats a call that fails fast, as the first on a connection that has since closed does.
@@ -96,14 +110,14 @@ impl Shared {
     {
         let start = self.now();
         match call().await {
-            Err(error) if error.is(ErrorKind::Unavailable) && self.is_quick(start) => call().await,
+            Err(error) if self.may_be_stale(&error, start) => call().await,
             reply => reply,
         }
     }
 
-    /// Whether a call that began at `start` has ended well short of its timeout.
-    pub(crate) fn is_quick(&self, start: Moment) -> bool {
-        self.now().since(start) < self.config.timeout / 2
+    /// Whether a call that began at `start` has failed well short of its timeout.
+    pub(crate) fn may_be_stale(&self, error: &Error, start: Moment) -> bool {
+        error.is(ErrorKind::Unavailable) && self.now().since(start) < self.config.timeout / 2
     }
 
     /// Asks the server about a ticket as soon as possible.

@@ -25,13 +25,14 @@ pub(crate) struct LineId {
 
 #[derive(Default)]
 pub(crate) struct Table {
-    shards: Box<[Padded; SHARDS]>,
+    shards: Box<[Padded<Mutex<Shard>>; SHARDS]>,
     hasher: RandomState,
 }
 
+/// A value on cache lines of its own.
 #[derive(Default)]
 #[repr(align(128))]
-struct Padded(Mutex<Shard>);
+pub(crate) struct Padded<T>(pub(crate) T);
 
 #[derive(Default)]
 struct Shard {

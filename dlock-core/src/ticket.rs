@@ -4,7 +4,7 @@ use crate::backend::Lease;
 use crate::error::Loss;
 use crate::held::Part;
 use crate::host::Moment;
-use crate::meters::Meters;
+use crate::meters::Prefix;
 use crate::table::LineId;
 use crate::{Error, Holder, Key, Mode, Token};
 use parking_lot::{Mutex, MutexGuard};
@@ -73,7 +73,7 @@ pub(crate) struct Facts {
     pub(crate) mode: Mode,
     pub(crate) lease: Duration,
     pub(crate) holder: Holder,
-    pub(crate) meters: Arc<Meters>,
+    pub(crate) prefix: Prefix,
     /// The hold that this ticket re-enters. Such a ticket never reaches the server.
     pub(crate) outer: Option<Part>,
 }

@@ -2,9 +2,10 @@
 
 use crate::host::Host;
 use crate::{Error, Result};
-use std::future::poll_fn;
-use std::pin::pin;
-use std::task::Poll;
+use futures_util::FutureExt;
+use pin_project_lite::pin_project;
+use std::pin::Pin;
+use std::task::{Context, Poll};
 use std::time::Duration;
 use tokio::runtime::Handle;
 use tokio::time::{Instant, Sleep};
@@ -53,18 +54,41 @@ pub(crate) fn sleep(span: Duration) -> Sleep {
 }
 
 /// Gives the future's output, or `None` after `limit`. One that is ready at once costs no timer.
-pub(crate) async fn timeout<F: Future>(limit: Duration, future: F) -> Option<F::Output> {
-    let mut future = pin!(future);
-    let mut timer = pin!(async { sleep(limit).await });
-    poll_fn(|cx| match future.as_mut().poll(cx) {
-        Poll::Ready(output) => Poll::Ready(Some(output)),
-        Poll::Pending => timer.as_mut().poll(cx).map(|()| None),
-    })
-    .await
+pub(crate) fn timeout<F: Future>(limit: Duration, future: F) -> Timeout<F> {
+    Timeout { future, timer: None, limit }
 }
 
-pub(crate) async fn within<T>(limit: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
-    timeout(limit, call).await.unwrap_or_else(|| Err(no_answer(limit)))
+pin_project! {
+    /// An `async fn` would keep the future twice, and these are part of every request.
+    pub(crate) struct Timeout<F> {
+        #[pin]
+        future: F,
+        #[pin]
+        timer: Option<Sleep>,
+        limit: Duration,
+    }
+}
+
+impl<F: Future> Future for Timeout<F> {
+    type Output = Option<F::Output>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        if let Poll::Ready(output) = this.future.poll(cx) {
+            return Poll::Ready(Some(output));
+        }
+        if this.timer.is_none() {
+            this.timer.set(Some(sleep(*this.limit)));
+        }
+        this.timer.as_pin_mut().map_or(Poll::Pending, |timer| timer.poll(cx).map(|()| None))
+    }
+}
+
+pub(crate) fn within<T>(
+    limit: Duration,
+    call: impl Future<Output = Result<T>>,
+) -> impl Future<Output = Result<T>> {
+    timeout(limit, call).map(move |reply| reply.unwrap_or_else(|| Err(no_answer(limit))))
 }
 
 pub(crate) fn no_answer(limit: Duration) -> Error {

@@ -1,5 +1,6 @@
 //! The names of keys. They are a stored format: every release must derive the same ones.
 
+use crc16::{CrcType, State, XMODEM};
 use std::sync::LazyLock;
 
 /// The number of Redis Cluster's slots.
@@ -40,9 +41,11 @@ impl LockKey {
         let split = key.iter().position(|byte| b":{".contains(byte)).filter(|&at| key[at] == b':');
         let (front, back) = key.split_at(split.map_or(0, |colon| colon + 1));
         name.clear();
-        for part in [front, &[APART], tag(self.slot), &[helper as u8, b':'], back] {
-            name.extend_from_slice(part);
-        }
+        name.extend_from_slice(front);
+        name.push(APART);
+        tag(self.slot, name);
+        name.extend_from_slice(&[helper as u8, b':']);
+        name.extend_from_slice(back);
     }
 }
 
@@ -70,9 +73,13 @@ impl Layout {
         key.strip_prefix(&self.prefix)
     }
 
-    /// The key of the last order drawn in this slot.
-    pub fn counter(&self, slot: u16) -> Vec<u8> {
-        [self.prefix.as_bytes(), &[APART], tag(slot), b"order"].concat()
+    /// Replaces `name` with the key of the last order drawn in this slot.
+    pub fn counter(&self, slot: u16, name: &mut Vec<u8>) {
+        name.clear();
+        name.extend_from_slice(self.prefix.as_bytes());
+        name.push(APART);
+        tag(slot, name);
+        name.extend_from_slice(b"order");
     }
 
     /// The `SCAN` pattern of the names that start so.
@@ -88,24 +95,27 @@ impl Layout {
 pub(crate) fn slot(key: &str) -> u16 {
     let braced = key.split_once('{').and_then(|(_, rest)| rest.split_once('}'));
     let hashed = braced.map(|(tag, _)| tag).filter(|tag| !tag.is_empty()).unwrap_or(key);
-    crc16::State::<crc16::XMODEM>::calculate(hashed.as_bytes()) % SLOTS as u16
+    State::<XMODEM>::calculate(hashed.as_bytes()) % SLOTS as u16
 }
 
-/// The smallest number that hashes to the slot, in braces.
-fn tag(slot: u16) -> &'static [u8] {
-    static TAGS: LazyLock<Vec<String>> = LazyLock::new(|| {
-        let (mut tags, mut missing) = (vec![String::new(); SLOTS], SLOTS);
-        for number in (0u32..).map(|number| number.to_string()) {
-            let tag = &mut tags[usize::from(self::slot(&number))];
-            if tag.is_empty() {
-                *tag = format!("{{{number}}}");
-                missing -= 1;
-            }
-            if missing == 0 {
-                break;
-            }
+/// Appends the smallest number that hashes to the slot, in braces.
+fn tag(slot: u16, name: &mut Vec<u8>) {
+    // A short-lived program pays for this table, so each hash goes on from that of the digits before.
+    static TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
+        let (mut tags, mut missing) = (vec![u32::MAX; SLOTS], SLOTS);
+        let mut hashes: Vec<u16> = Vec::new();
+        while missing > 0 {
+            let number = hashes.len();
+            let before = if number < 10 { 0 } else { hashes[number / 10] };
+            let hash = XMODEM::update(before, &[b'0' + (number % 10) as u8]);
+            let tag = &mut tags[usize::from(hash) % SLOTS];
+            missing -= usize::from(*tag == u32::MAX);
+            *tag = (*tag).min(number as u32);
+            hashes.push(hash);
         }
         tags
     });
-    TAGS[usize::from(slot)].as_bytes()
+    name.push(b'{');
+    name.extend_from_slice(itoa::Buffer::new().format(TAGS[usize::from(slot)]).as_bytes());
+    name.push(b'}');
 }

@@ -9,10 +9,11 @@ use crate::op::{Detour, Op, Reply};
 use crate::server::{Client, Server};
 use crate::settings::{Address, Deployment};
 use crate::transport::Sender;
+use arc_swap::ArcSwap;
 use dlock_core::backend::{Batcher, Host, Limits};
 use dlock_core::{Error, ErrorKind, Result};
 use futures_util::future::join_all;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Weak};
@@ -54,7 +55,7 @@ struct Node {
 /// Whether a new node's server could be reached and is fit for locks.
 type Vetting = oneshot::Receiver<Result<()>>;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Map {
     nodes: HashMap<Address, Arc<Node>>,
     /// In order.
@@ -63,7 +64,9 @@ struct Map {
 
 pub(crate) struct Router {
     pub client: Arc<Client>,
-    map: RwLock<Map>,
+    map: ArcSwap<Map>,
+    /// Held while `map` is replaced.
+    editing: Mutex<()>,
     surveyor: Mutex<Option<Task>>,
 }
 
@@ -72,8 +75,8 @@ impl Router {
     pub async fn start(client: Client) -> Result<Arc<Self>> {
         let (client, mut scout) = (Arc::new(client), Scout::default());
         let shards = scout.survey(&client.settings).await?;
-        let (map, surveyor) = Default::default();
-        let router = Arc::new(Self { client: client.clone(), map, surveyor });
+        let (map, editing, surveyor) = Default::default();
+        let router = Arc::new(Self { client: client.clone(), map, editing, surveyor });
 
         let primaries = join_all(router.adopt(&shards));
         let vet_replica = async |address: Address| {
@@ -114,9 +117,10 @@ impl Router {
     /// Replaces the map. A node that is no longer in it is disconnected.
     fn adopt(&self, shards: &[Shard]) -> Vec<Vetting> {
         let (mut new, mut vettings, mut moved) = (Map::default(), Vec::new(), false);
-        let mut map = self.map.write();
+        let editing = self.editing.lock();
+        let old = self.map.load_full();
         for Shard { primary, slots, announced, .. } in shards {
-            let node = map.nodes.get(primary).cloned().unwrap_or_else(|| {
+            let node = old.nodes.get(primary).cloned().unwrap_or_else(|| {
                 let (node, vetting) = self.new_node(primary, announced.clone());
                 vettings.push(vetting);
                 node
@@ -127,9 +131,9 @@ impl Router {
             new.nodes.insert(primary.clone(), node);
         }
         new.slots.sort_by_key(|(slots, _)| *slots.start());
-        let old = std::mem::replace(&mut *map, new);
+        self.map.store(Arc::new(new));
         // Dropping a node answers its operations, whose callbacks may come back for the map.
-        drop(map);
+        drop(editing);
         drop(old);
         if moved {
             self.client.inbox.check_all();
@@ -137,11 +141,10 @@ impl Router {
         vettings
     }
 
-    fn owner(&self, slot: u16) -> Result<Arc<Node>> {
-        let map = self.map.read();
+    fn owner<'a>(&self, map: &'a Map, slot: u16) -> Result<&'a Node> {
         let found = map.slots.get(map.slots.partition_point(|(slots, _)| *slots.end() < slot));
         let found = found.filter(|(slots, _)| slots.contains(&slot));
-        found.map(|(_, node)| node.clone()).ok_or_else(|| {
+        found.map(|(_, node)| &**node).ok_or_else(|| {
             self.client.stale.notify_one();
             Error::unavailable(format!("no node of the Redis Cluster serves slot {slot}")).unsent()
         })
@@ -149,14 +152,23 @@ impl Router {
 
     /// The node that a redirection names, which may have no slot yet.
     fn node_at(&self, address: Address) -> Arc<Node> {
-        let mut map = self.map.write();
-        let node = map.nodes.entry(address);
-        node.or_insert_with_key(|address| self.new_node(address, None).0).clone()
+        let _editing = self.editing.lock();
+        if let Some(node) = self.map.load().nodes.get(&address) {
+            return node.clone();
+        }
+        let (mut map, (node, _)) = (Map::clone(&self.map.load()), self.new_node(&address, None));
+        map.nodes.insert(address, node.clone());
+        self.map.store(Arc::new(map));
+        node
+    }
+
+    fn submit_to_owner(&self, op: Op) -> Result<impl Future<Output = Result<Reply>> + use<>> {
+        self.owner(&self.map.load(), op.slot()).map(|node| node.batcher.submit(op))
     }
 
     /// Queues the operation now, so that calls made together share a batch.
     pub fn submit(&self, op: Op) -> impl Future<Output = Result<Reply>> {
-        let reply = self.owner(op.slot()).map(|node| node.batcher.submit(op));
+        let reply = self.submit_to_owner(op);
         async move {
             match reply?.await? {
                 Reply::Detour(detour) => Box::pin(self.follow(detour)).await,
@@ -167,7 +179,7 @@ impl Router {
 
     /// Queues the operation, and gives `then` the first answer, which may be a detour.
     pub fn submit_then(&self, op: Op, then: impl FnOnce(Result<Reply>) + Send + 'static) {
-        match self.owner(op.slot()) {
+        match self.owner(&self.map.load(), op.slot()) {
             Ok(node) => node.batcher.submit_then(op, then),
             Err(error) => then(Err(error)),
         }
@@ -184,8 +196,11 @@ impl Router {
             if hops > 1 {
                 sleep((Duration::from_millis(2) * hops).min(LONGEST_DETOUR_PAUSE)).await;
             }
-            let node = to.map_or_else(|| self.owner(op.slot()), |to| Ok(self.node_at(to)))?;
-            match node.batcher.submit(op).await? {
+            let reply = match to.map(|to| self.node_at(to)) {
+                Some(node) => node.batcher.submit(op).await,
+                None => self.submit_to_owner(op)?.await,
+            };
+            match reply? {
                 Reply::Detour(next) => detour = next,
                 reply => return Ok(reply),
             }
@@ -196,7 +211,7 @@ impl Router {
     /// Each primary with its lowest slot, in the order of those.
     pub fn primaries(&self) -> Vec<(u16, Arc<Server>)> {
         let mut primaries: Vec<(u16, Arc<Server>)> = Vec::new();
-        for (slots, node) in &self.map.read().slots {
+        for (slots, node) in &self.map.load().slots {
             if !primaries.iter().any(|(_, server)| Arc::ptr_eq(server, &node.server)) {
                 primaries.push((*slots.start(), node.server.clone()));
             }
@@ -206,7 +221,7 @@ impl Router {
 
     pub fn close(&self) {
         self.surveyor.lock().take();
-        let nodes: Vec<_> = self.map.read().nodes.values().cloned().collect();
+        let nodes: Vec<_> = self.map.load().nodes.values().cloned().collect();
         for node in nodes {
             node.listener.0.abort();
             node.batcher.disconnect();

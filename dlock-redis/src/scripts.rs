@@ -229,11 +229,12 @@ impl Call<'_> {
             Step::Renew => (None, first.map(Ticket::lease)),
             Step::Enter => (Some(Helper::Queue), first.map(Ticket::lease)),
         };
-        let counter = (step == Step::Enter).then(|| client.layout.counter(self.shard));
-        let keys = counter.iter().len() + self.ops.len() * (1 + helper.iter().len());
-        let mut command = step.script().call(by, keys);
-        command.arg(counter.as_deref());
-        let mut bytes = Vec::with_capacity(64);
+        let keys = usize::from(step == Step::Enter) + self.ops.len() * (1 + helper.iter().len());
+        let (mut command, mut bytes) = (step.script().call(by, keys), Vec::with_capacity(64));
+        if step == Step::Enter {
+            client.layout.counter(self.shard, &mut bytes);
+            command.arg(&bytes[..]);
+        }
         for (_, op) in self.ops {
             command.arg(&op.key.text);
         }
@@ -255,7 +256,8 @@ impl Call<'_> {
     }
 
     fn write_queue(&self, client: &Client, by: By) -> Cmd {
-        let mut name = client.layout.counter(self.shard);
+        let mut name = Vec::with_capacity(64);
+        client.layout.counter(self.shard, &mut name);
         let mut command = QUEUE.call(by, 1 + self.ops.len() * (1 + Helper::ALL.len()));
         command.arg(&name[..]);
         for (_, op) in self.ops {

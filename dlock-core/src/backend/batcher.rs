@@ -1,8 +1,10 @@
 //! Sends whatever is waiting as one request.
 
 use crate::host::Host;
-use crate::{Error, ErrorKind, Result};
-use parking_lot::{Mutex, RwLock};
+use crate::{Error, Result};
+use arc_swap::ArcSwap;
+use futures_util::FutureExt;
+use parking_lot::Mutex;
 use std::collections::{HashSet, VecDeque};
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -55,7 +57,10 @@ pub struct Limits {
 pub struct Batcher<T: Transport> {
     transport: Arc<T>,
     limits: Limits,
-    lanes: RwLock<Vec<(Id, Arc<Lane<T>>)>>,
+    /// Read without writing anything that threads share.
+    lanes: ArcSwap<Vec<(Id, Arc<Lane<T>>)>>,
+    /// Held while `lanes` is replaced.
+    editing: Mutex<()>,
 }
 
 type Job<T> = (<T as Transport>::Op, Answer<T>);
@@ -91,7 +96,12 @@ struct LaneState<T: Transport> {
 impl<T: Transport> Batcher<T> {
     /// Makes a batcher. It connects when the first operation is submitted.
     pub fn new(transport: T, limits: Limits) -> Self {
-        Self { transport: Arc::new(transport), limits, lanes: RwLock::default() }
+        Self {
+            transport: Arc::new(transport),
+            limits,
+            lanes: ArcSwap::default(),
+            editing: Mutex::new(()),
+        }
     }
 
     /// The transport that it sends through.
@@ -108,7 +118,7 @@ impl<T: Transport> Batcher<T> {
     /// Queues the operation, and calls `then` with its answer. If the runtime ends first, `then`
     /// is dropped instead.
     pub fn submit_then(&self, op: T::Op, then: impl FnOnce(Result<T::Reply>) + Send + 'static) {
-        self.lane(&current_runtime()).push((op, Answer::Callback(Box::new(then))));
+        self.push(&current_runtime(), (op, Answer::Callback(Box::new(then))));
     }
 
     /// As [`submit`](Self::submit), through the given runtime's connections.
@@ -118,32 +128,35 @@ impl<T: Transport> Batcher<T> {
         op: T::Op,
     ) -> impl Future<Output = Result<T::Reply>> + Send + use<T> {
         let (answer, reply) = oneshot::channel();
-        self.lane(runtime).push((op, Answer::Awaited(answer)));
-        async move {
-            reply.await.unwrap_or_else(|_| {
-                Err(Error::new(ErrorKind::Unavailable, "the request ended without an answer"))
-            })
-        }
+        self.push(runtime, (op, Answer::Awaited(answer)));
+        reply.map(|reply| {
+            reply.unwrap_or_else(|_| Err(Error::unavailable("the request ended without an answer")))
+        })
     }
 
     /// Ends every task and connection. A later operation opens new ones.
     pub fn disconnect(&self) {
-        let lanes = std::mem::take(&mut *self.lanes.write());
+        let editing = self.editing.lock();
+        let lanes = self.lanes.swap(Arc::default());
+        drop(editing);
         lanes.iter().for_each(|(_, lane)| lane.close());
     }
 
-    fn lane(&self, runtime: &Handle) -> Arc<Lane<T>> {
-        let find = |lanes: &[(Id, Arc<Lane<T>>)]| {
-            let open = |lane: &Lane<T>| !lane.0.lock().closed;
-            let found = lanes.iter().find(|(id, lane)| *id == runtime.id() && open(lane));
-            found.map(|(_, lane)| lane.clone())
+    fn push(&self, runtime: &Handle, job: Job<T>) {
+        let refused = match self.lanes.load().iter().find(|(id, _)| *id == runtime.id()) {
+            Some((_, lane)) => lane.push(job),
+            None => Some(job),
         };
-        if let Some(lane) = find(&self.lanes.read()) {
-            return lane;
-        }
-        let mut lanes = self.lanes.write();
-        if let Some(lane) = find(&lanes) {
-            return lane;
+        // A new lane is closed too if its runtime has ended, and the job is then dropped.
+        refused.and_then(|job| self.open_lane(runtime).push(job));
+    }
+
+    fn open_lane(&self, runtime: &Handle) -> Arc<Lane<T>> {
+        let editing = self.editing.lock();
+        let mut lanes = Vec::clone(&self.lanes.load());
+        lanes.retain(|(_, lane)| !lane.0.lock().closed);
+        if let Some((_, lane)) = lanes.iter().find(|(id, _)| *id == runtime.id()) {
+            return lane.clone();
         }
         let workers = self.limits.in_flight.max(1);
         let lane = Arc::new(Lane(Mutex::new(LaneState {
@@ -153,9 +166,9 @@ impl<T: Transport> Batcher<T> {
             epoch: 0,
             closed: false,
         })));
-        lanes.retain(|(_, lane)| !lane.0.lock().closed);
         lanes.push((runtime.id(), lane.clone()));
-        drop(lanes);
+        self.lanes.store(Arc::new(lanes));
+        drop(editing);
         for index in 0..workers {
             let (transport, limits) = (self.transport.clone(), self.limits);
             runtime.spawn(Worker { lane: lane.clone(), transport, limits, index }.run());
@@ -175,14 +188,17 @@ impl<T: Transport> Drop for Batcher<T> {
 }
 
 impl<T: Transport> Lane<T> {
-    fn push(&self, job: Job<T>) {
+    /// Gives the job back if the lane has closed.
+    fn push(&self, job: Job<T>) -> Option<Job<T>> {
         let mut state = self.0.lock();
-        if !state.closed {
-            state.jobs.push_back(job);
-            let waker = state.summon();
-            drop(state);
-            waker.into_iter().for_each(Waker::wake);
+        if state.closed {
+            return Some(job);
         }
+        state.jobs.push_back(job);
+        let waker = state.summon();
+        drop(state);
+        waker.into_iter().for_each(Waker::wake);
+        None
     }
 
     fn close(&self) {

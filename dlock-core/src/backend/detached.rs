@@ -20,8 +20,8 @@ pub struct Removal {
 }
 
 impl Removal {
-    pub(crate) fn new(shared: Arc<Shared>, ticket: Ticket) -> Self {
-        Self { started: shared.now(), shared, ticket, finished: false }
+    pub(crate) fn new(shared: Arc<Shared>, ticket: Ticket, started: Moment) -> Self {
+        Self { started, shared, ticket, finished: false }
     }
 
     /// The ticket to remove.
@@ -32,9 +32,9 @@ impl Removal {
     /// Reports what [`remove`](super::DistributedLock::remove) would have answered.
     pub fn finish(mut self, found: Result<bool>) {
         self.finished = true;
-        self.shared.metrics.request(Operation::Remove, self.shared.now().since(self.started));
+        let now = self.shared.answered(Operation::Remove, self.started);
         match found {
-            Ok(found) => self.shared.removed(&self.ticket, found),
+            Ok(found) => self.shared.removed(&self.ticket, found, now),
             Err(_) => self.shared.take_over(&self.ticket),
         }
     }
