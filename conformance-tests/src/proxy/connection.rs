@@ -117,7 +117,7 @@ impl Pipe<'_> {
             }
             tokio::select! {
                 changed = state.changed() => changed.map_err(io::Error::other)?,
-                () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
+                () = sleep_precisely_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
                 read = from.read(&mut buffer), if !ended => {
                     let length = read.unwrap_or(0);
                     ended = length == 0;
@@ -137,4 +137,14 @@ impl Pipe<'_> {
 
 fn is_past(moment: Instant) -> bool {
     moment <= Instant::now()
+}
+
+/// Tokio's timer would add up to 2 ms to a delay, so a thread sleeps through the end of it.
+async fn sleep_precisely_until(moment: Instant) {
+    let early = moment - Duration::from_millis(2);
+    if !is_past(early) {
+        sleep_until(early).await;
+    }
+    let rest = move || std::thread::sleep(moment.saturating_duration_since(Instant::now()));
+    let _ = tokio::task::spawn_blocking(rest).await;
 }
