@@ -3,4 +3,5 @@
 pub mod bench;
 pub mod campaign;
 pub mod clock;
+pub mod example;
 pub mod servers;

@@ -5,7 +5,7 @@ use dlock::{Error, ErrorKind};
 use dlock_lab::servers::Etcd;
 use etcd_client::GetOptions;
 use futures_util::future::join_all;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::time::Duration;
 
 #[tokio::test]
@@ -94,12 +94,5 @@ async fn a_hundred_thousand_names_leave_nothing() {
 #[test]
 fn separate_clients_in_the_flash_sale_do_not_oversell() {
     let etcd = Etcd::start();
-    let output = Command::new(env!("CARGO"))
-        .args(["run", "--quiet", "-p", "dlock-rs", "--features=etcd", "--example=flash_sale"])
-        .env("DLOCK_URL", etcd.url())
-        .output()
-        .unwrap();
-    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-    assert!(output.status.success(), "{text}");
-    assert!(text.contains("a separate etcd client") && text.contains("none oversold"), "{text}");
+    dlock_lab::example::assert_flash_sale("etcd", &etcd.url());
 }

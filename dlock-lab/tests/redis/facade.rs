@@ -8,16 +8,7 @@ use std::process::{Command, Stdio};
 #[test]
 fn separate_clients_in_the_flash_sale_do_not_oversell() {
     let redis = Redis::start();
-    let output = Command::new(env!("CARGO"))
-        .args(["run", "--quiet", "-p", "dlock-rs", "--features=redis", "--example=flash_sale"])
-        .env("DLOCK_URL", redis.url())
-        .output()
-        .unwrap();
-    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-    assert!(output.status.success(), "{text}");
-    for expected in ["a separate redis client", "OVERSOLD", "sold 10 of 10, none oversold"] {
-        assert!(text.contains(expected), "{text}");
-    }
+    dlock_lab::example::assert_flash_sale("redis", &redis.url());
 }
 
 #[test]

@@ -7,7 +7,6 @@ use dlock::{Error, Guard, Locker, Once};
 use dlock_conformance::Proxy;
 use dlock_lab::servers::ZooKeeper;
 use futures_util::future::join_all;
-use std::process::Command;
 use std::time::Duration;
 
 #[tokio::test]
@@ -141,16 +140,7 @@ async fn the_server_restarts_after_a_client_with_many_tickets_has_died() {
 #[tokio::test]
 async fn separate_clients_in_the_flash_sale_do_not_oversell() {
     let _turn = heavy().await;
-    let output = Command::new(env!("CARGO"))
-        .args(["run", "--quiet", "-p", "dlock-rs", "--features=zk", "--example=flash_sale"])
-        .env("DLOCK_URL", SERVER.url())
-        .output()
-        .unwrap();
-    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-    assert!(output.status.success(), "{text}");
-    for expected in ["a separate zk client", "OVERSOLD", "sold 10 of 10, none oversold"] {
-        assert!(text.contains(expected), "{text}");
-    }
+    dlock_lab::example::assert_flash_sale("zk", &SERVER.url());
 }
 
 #[tokio::test]
