@@ -1,22 +1,15 @@
 //! etcd's peer: its own lock service.
 
-use super::{Client, Field, Peer, Result, Role, Section, async_trait, interfaces, key_name};
-use crate::servers::Etcd;
+use super::site::Access;
+use super::{Client, Peer, Result, Section, async_trait, key_name};
 use etcd_client::{LeaseClient, LockClient, LockOptions};
 use parking_lot::Mutex;
 
 /// Longer than any measurement, so the peer pays for no renewal.
 const LEASE_SECONDS: i64 = 600;
 
-pub(super) fn field() -> Field {
-    let server = Etcd::start_with(&["--unsafe-no-fsync=false"]);
-    let address = server.address().to_string();
-    let rival = Peer::new("lock service", Role::Rival, move || Service::connect(address.clone()));
-    Field {
-        connect: interfaces::to_url(server.url()),
-        rivals: vec![rival],
-        _server: Box::new(server),
-    }
+pub(super) fn peers() -> Vec<Peer> {
+    vec![Peer::rival("lock service", Service::connect)]
 }
 
 /// Callers that share a lease would share the lock, so each takes one from a pool.
@@ -27,8 +20,8 @@ struct Service {
 }
 
 impl Service {
-    async fn connect(address: String) -> Result<Self> {
-        let client = etcd_client::Client::connect([address], None).await?;
+    async fn connect(access: Access) -> Result<Self> {
+        let client = etcd_client::Client::connect([access.addresses[0].to_string()], None).await?;
         Ok(Self {
             locks: client.lock_client(),
             leases: client.lease_client(),
@@ -47,7 +40,7 @@ impl Client for Service {
         };
         let mut locks = self.locks.clone();
         let lock = locks.lock(key_name(key), Some(LockOptions::new().with_lease(lease))).await?;
-        section.run();
+        section.run(self).await?;
         locks.unlock(lock.key()).await?;
         self.idle.lock().push(lease);
         Ok(())

@@ -1,8 +1,11 @@
 //! Times each feature beside a plain guard, with one task and no contention.
 
+use super::site::Access;
 use super::{Args, Result, report};
 use dlock::{Key, Locker, key};
 use futures_util::future::{BoxFuture, try_join_all};
+use std::path::PathBuf;
+use std::process::Command;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
@@ -20,6 +23,7 @@ macro_rules! features {
 const FEATURES: &[(&str, Feature)] = features! { locks;
     "guard" => locks.lock(fresh()).await?.release().await,
     "run" => locks.lock(fresh()).run(async |_| dlock::Result::Ok(())).await,
+    "macro" => attributed(locks, number()).await,
     "run, re-entered once" => nested(locks, fresh()).await,
     "run_blocking" => tokio::task::block_in_place(|| locks.lock(fresh()).run_blocking(|_| Ok(()))),
     "shared" => locks.lock(fresh()).shared().await?.release().await,
@@ -32,9 +36,18 @@ const FEATURES: &[(&str, Feature)] = features! { locks;
     "inspect" => locks.inspect(fresh()).await,
 };
 
-fn fresh() -> Key {
+fn number() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(0);
-    key!("bench", NEXT.fetch_add(1, Ordering::Relaxed))
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+fn fresh() -> Key {
+    key!("bench", number())
+}
+
+#[dlock::lock(locker = locks, prefix = "bench")]
+async fn attributed(locks: &Locker, #[key] number: u64) -> dlock::Result<()> {
+    Ok(())
 }
 
 async fn nested(locks: &Locker, key: Key) -> dlock::Result<()> {
@@ -54,8 +67,11 @@ async fn time(locks: Locker, feature: Feature, length: Duration) -> Result<Durat
     task.await?
 }
 
-pub(super) async fn table(locks: Locker, args: &Args) -> Result<String> {
-    let mut rows: Vec<(String, Vec<Duration>)> = Vec::new();
+/// Each row's name and times.
+type Rows = Vec<(String, Vec<Duration>)>;
+
+async fn calls(locks: Locker, args: &Args) -> Result<Rows> {
+    let mut rows = Rows::new();
     // Listing comes first, since the other rows leave marks that a server may have to walk past.
     for count in [100, 100_000] {
         let (mut held, mut times) = (Vec::new(), Vec::new());
@@ -78,11 +94,50 @@ pub(super) async fn table(locks: Locker, args: &Args) -> Result<String> {
             times.push(time(locks.clone(), *feature, args.length / 4).await?);
         }
     }
+    Ok(rows)
+}
+
+/// The `dlock` command beside this program. Cargo builds it if it is not there.
+fn dlock_command() -> Result<PathBuf> {
+    let path = std::env::current_exe()?.with_file_name("dlock");
+    if !path.exists() {
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.current_dir(env!("CARGO_MANIFEST_DIR"));
+        cargo.args(["build", "-p", "dlock-cli", "--features", "etcd"]);
+        if !cargo.args((!cfg!(debug_assertions)).then_some("--release")).status()?.success() {
+            return Err("cannot build the dlock command".into());
+        }
+    }
+    Ok(path)
+}
+
+/// Times `true` from start to exit, alone and under `dlock run`, ten times a round.
+fn commands(url: &str, args: &Args) -> Result<Rows> {
+    let mut locked = Command::new(dlock_command()?);
+    locked.args(["run", "bench", "--", "true"]).env("DLOCK_URL", url);
+    let mut commands = [Command::new("true"), locked];
+    let mut rows = ["`true`", "`dlock run KEY -- true`"].map(|name| (name.into(), Vec::new()));
+    for _ in 0..10 * usize::from(args.rounds) {
+        for (command, (name, times)) in commands.iter_mut().zip(&mut rows) {
+            let start = Instant::now();
+            if !command.status()?.success() {
+                return Err(format!("{name} failed").into());
+            }
+            times.push(start.elapsed());
+        }
+    }
+    Ok(rows.into())
+}
+
+pub(super) fn table(access: &Access, args: &Args) -> Result<String> {
+    let commands = commands(&access.url, args)?;
+    let calls = async { calls(access.locker().await?, args).await };
+    let rows = [tokio::runtime::Runtime::new()?.block_on(calls)?, commands].concat();
     let median = |times: &[Duration]| report::median(times.iter().map(Duration::as_secs_f64));
     let guard = median(&rows[0].1);
     let cells = |(name, times): &(String, Vec<Duration>)| {
-        vec![name.clone(), report::span(median(times)), format!("{:.2}x", median(times) / guard)]
+        vec![name.clone(), report::span(median(times)), report::ratio(median(times) / guard)]
     };
-    let heads = ["feature", "time", "vs guard"].map(String::from).into();
+    let heads = vec![format!("{} feature", access.backend), "time".into(), "vs guard".into()];
     Ok(report::markdown([heads].into_iter().chain(rows.iter().map(cells)).collect()))
 }

@@ -1,16 +1,15 @@
 //! dlock's own rows, which are the same on every backend.
 
 use super::{Client, Peer, Result, Role, Section, async_trait, key_name};
-use dlock::Locker;
-use futures_util::future::BoxFuture;
-use std::rc::Rc;
+use dlock::{Locker, Mode};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Interface {
     Release,
     Drop,
     Run,
     Macro,
+    Blocking,
 }
 
 struct Dlock {
@@ -18,29 +17,20 @@ struct Dlock {
     interface: Interface,
 }
 
-pub(super) type Connect = Rc<dyn Fn() -> BoxFuture<'static, dlock::Result<Locker>>>;
-
-pub(super) fn to_url(url: String) -> Connect {
-    Rc::new(move || {
-        let url = url.clone();
-        Box::pin(async move { dlock::connect(&url).await })
-    })
-}
-
 /// One row for each way of taking a lock.
-pub(super) fn peers(connect: &Connect) -> Vec<Peer> {
+pub(super) fn peers() -> Vec<Peer> {
     let peer = |(name, role, interface)| {
-        let connect = connect.clone();
-        Peer::new(name, role, move || {
-            let locks = connect();
-            async move { Ok(Dlock { locks: locks.await?, interface }) }
-        })
+        let peer = Peer::rival(name, move |access| async move {
+            Ok(Dlock { locks: access.locker().await?, interface })
+        });
+        peer.role(role).has_mode(true)
     };
     let rows = [
         ("dlock", Role::Subject, Interface::Release),
         ("dlock, dropped guard", Role::Interface, Interface::Drop),
         ("dlock, run", Role::Interface, Interface::Run),
         ("dlock, macro", Role::Interface, Interface::Macro),
+        ("dlock, blocking", Role::Interface, Interface::Blocking),
     ];
     rows.map(peer).into()
 }
@@ -48,9 +38,13 @@ pub(super) fn peers(connect: &Connect) -> Vec<Peer> {
 impl Dlock {
     #[dlock::lock(locker = self.locks, prefix = "bench")]
     async fn attributed(&self, #[key] key: u64, section: &mut Section) -> dlock::Result<()> {
-        section.run();
-        Ok(())
+        enter(section)
     }
+}
+
+fn enter(section: &mut Section) -> dlock::Result<()> {
+    section.enter();
+    Ok(())
 }
 
 #[async_trait]
@@ -59,24 +53,29 @@ impl Client for Dlock {
         let request = || self.locks.lock(key_name(key));
         match self.interface {
             Interface::Release => {
-                let guard = request().await?;
-                section.run();
+                let request = match (section.second.take(), section.mode) {
+                    (Some(second), _) => self.locks.lock_all([key, second].map(key_name)),
+                    (None, Mode::Exclusive) => request(),
+                    (None, Mode::Shared) => request().shared(),
+                    (None, Mode::Permit(count)) => request().permits(count),
+                };
+                let guard = request.await?;
+                section.run(self).await?;
                 guard.release().await?;
             }
             Interface::Drop => {
                 let _guard = request().await?;
-                section.run();
+                section.enter();
             }
-            Interface::Run => {
-                let body = |_| async move {
-                    section.run();
-                    Ok::<_, dlock::Error>(())
-                };
-                request().run(body).await?;
-            }
+            Interface::Run => request().run(|_| async move { enter(section) }).await?,
             Interface::Macro => self.attributed(key, section).await?,
+            Interface::Blocking => request().run_blocking(|_| enter(section))?,
         }
         Ok(())
+    }
+
+    fn blocks(&self) -> bool {
+        self.interface == Interface::Blocking
     }
 
     async fn close(&self) {

@@ -1,43 +1,85 @@
-//! The local backend beside a sharded map of tokio's mutexes.
+//! The local backend's peers: sharded maps of tokio's own locks.
 
-use super::{Client, Field, Peer, Result, Role, Section, async_trait, key_name};
-use dlock::{LocalBackend, Locker};
-use futures_util::FutureExt;
+use super::{Client, Peer, Result, Section, async_trait, key_name};
+use dlock::Mode;
 use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::future::ready;
 use std::hash::BuildHasher;
-use std::rc::Rc;
 use std::sync::Arc;
+use tokio::sync::{Mutex as AsyncMutex, RwLock, Semaphore};
 
-pub(super) fn field() -> Field {
-    let server = LocalBackend::new();
-    let connect = move || ready(Locker::builder().build(server.another_client())).boxed();
-    let map = MutexMap { shards: (0..64).map(|_| Mutex::default()).collect() };
-    let rivals = vec![Peer::new("mutex map", Role::Rival, move || ready(Ok(map.clone())))];
-    Field { connect: Rc::new(connect), rivals, _server: Box::new(()) }
+pub(super) fn peers(mode: Mode) -> Vec<Peer> {
+    vec![match mode {
+        Mode::Exclusive => peer::<AsyncMutex<()>>("mutex map"),
+        Mode::Shared => peer::<RwLock<()>>("rwlock map"),
+        Mode::Permit(_) => peer::<Semaphore>("semaphore map"),
+    }]
 }
 
-type Shard = Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>, foldhash::fast::RandomState>>;
-
-#[derive(Clone)]
-struct MutexMap {
-    shards: Arc<[Shard]>,
+fn peer<L: Lock>(name: &str) -> Peer {
+    let map = Map::<L>((0..64).map(|_| Mutex::default()).collect());
+    Peer::rival(name, move |_| ready(Ok(Map(map.0.clone())))).has_mode(true)
 }
+
+trait Lock: Send + Sync + 'static {
+    fn new(mode: Mode) -> Self;
+
+    /// Gives a guard.
+    fn take(&self, mode: Mode) -> impl Future<Output = impl Send> + Send;
+}
+
+impl Lock for AsyncMutex<()> {
+    fn new(_: Mode) -> Self {
+        Self::default()
+    }
+
+    async fn take(&self, _: Mode) -> impl Send {
+        self.lock().await
+    }
+}
+
+impl Lock for RwLock<()> {
+    fn new(_: Mode) -> Self {
+        Self::default()
+    }
+
+    async fn take(&self, mode: Mode) -> impl Send {
+        match mode {
+            Mode::Shared => (Some(self.read().await), None),
+            _ => (None, Some(self.write().await)),
+        }
+    }
+}
+
+impl Lock for Semaphore {
+    fn new(mode: Mode) -> Self {
+        Self::new(mode.capacity())
+    }
+
+    async fn take(&self, _: Mode) -> impl Send {
+        self.acquire().await
+    }
+}
+
+type Shard<L> = Mutex<HashMap<String, Arc<L>, foldhash::fast::RandomState>>;
+
+struct Map<L>(Arc<[Shard<L>]>);
 
 #[async_trait]
-impl Client for MutexMap {
+impl<L: Lock> Client for Map<L> {
     async fn cycle(&self, key: u64, section: &mut Section) -> Result<()> {
-        let name = key_name(key);
+        let (name, mode) = (key_name(key), section.mode);
         let hash = foldhash::fast::FixedState::default().hash_one(&name);
-        let shard = &self.shards[hash as usize % self.shards.len()];
-        let mutex = shard.lock().entry(name.clone()).or_default().clone();
-        let guard = mutex.lock_owned().await;
-        section.run();
+        let shard = &self.0[hash as usize % self.0.len()];
+        let lock = shard.lock().entry(name.clone()).or_insert_with(|| L::new(mode).into()).clone();
+        let guard = lock.take(mode).await;
+        section.run(self).await?;
+        drop(guard);
         // Like dlock, it keeps nothing for a name that is no longer in use.
         let mut map = shard.lock();
-        drop(guard);
-        if map.get(&name).is_some_and(|mutex| Arc::strong_count(mutex) == 1) {
+        drop(lock);
+        if map.get(&name).is_some_and(|lock| Arc::strong_count(lock) == 1) {
             map.remove(&name);
         }
         Ok(())

@@ -1,29 +1,42 @@
 //! Measures dlock beside other locks on the same server.
 //!
-//! A backend adds one file, which starts its server and lists its peers, and one `Backend` variant.
+//! A backend adds a `Backend` variant with its server, and one file that lists its peers.
 
 pub mod scale;
 
+mod chart;
 mod child;
 mod etcd;
 mod features;
 mod interfaces;
+mod link;
 mod local;
+mod measure;
+mod peer;
 mod redis;
 mod report;
+mod sample;
+mod section;
 mod site;
 mod sql;
+mod summary;
 mod usage;
 mod workload;
 mod zookeeper;
 
+pub use measure::run_client;
+
 use clap::ValueEnum;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use dlock::backend::async_trait;
-use futures_util::future::{BoxFuture, FutureExt};
-use std::any::Any;
-use std::sync::Arc;
+use link::Link;
+use peer::{Client, Peer, Role, key_name};
+use report::Row;
+use section::Section;
+use site::{Backend, Site};
+use std::path::PathBuf;
 use std::time::Duration;
-use workload::{Section, Workload};
+use workload::Workload;
 
 /// Why a benchmark could not finish.
 pub type Failure = Box<dyn std::error::Error + Send + Sync>;
@@ -32,91 +45,79 @@ type Result<T> = std::result::Result<T, Failure>;
 /// The command line of `bench`.
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// The backend to measure. Its server is started and stopped for you.
-    backend: Backend,
-    /// Run only these workloads.
-    #[arg(long, value_delimiter = ',')]
-    workload: Vec<Workload>,
+    /// The backends to measure. Their servers are started and stopped for you. Several give one
+    /// summary table; `all` leaves out Redis's cluster and replica.
+    #[arg(required = true, value_delimiter = ',', value_parser = or_all::<Backend>())]
+    backend: Vec<Choice<Backend>>,
+    /// The workloads to run.
+    #[arg(long, value_delimiter = ',', value_parser = or_all::<Workload>())]
+    #[arg(default_value = "solo,wide,hot,relay")]
+    workload: Vec<Choice<Workload>>,
     /// Time each feature beside a plain guard, instead of the workloads.
-    #[arg(long, conflicts_with = "workload")]
+    #[arg(long, conflicts_with_all = ["workload", "processes", "chart"])]
     features: bool,
     /// How many rounds to take the median of.
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
     /// How long each lock is measured for in a round.
-    #[arg(long, default_value = "1s", value_parser = round_length)]
+    #[arg(long, default_value = "1s", value_parser = span_from(Duration::from_millis(10)))]
     length: Duration,
+    /// Send every client through a proxy that adds this much to each round trip, and count the
+    /// requests there. `0s` only counts.
+    #[arg(long, value_parser = span_from(Duration::ZERO))]
+    delay: Option<Duration>,
+    /// Run each client in a process of its own.
+    #[arg(long)]
+    processes: bool,
+    /// Install a Prometheus recorder in the clients.
+    #[arg(long)]
+    prometheus: bool,
+    /// Draw dlock's ratios to the fastest peers in this file.
+    #[arg(long, value_name = "FILE.svg")]
+    chart: Option<PathBuf>,
 }
 
-fn round_length(text: &str) -> Result<Duration> {
-    let length = humantime::parse_duration(text)?;
-    let allowed = Duration::from_millis(10)..=Duration::from_secs(60);
-    allowed.contains(&length).then_some(length).ok_or_else(|| "use 10ms to 60s".into())
+/// One value, or `None` for all.
+type Choice<T> = Option<T>;
+
+fn or_all<T: ValueEnum + Send + Sync + 'static>() -> impl TypedValueParser<Value = Choice<T>> {
+    let values = T::value_variants().iter().filter_map(T::to_possible_value);
+    PossibleValuesParser::new(values.chain([PossibleValue::new("all")]))
+        .map(|name| T::from_str(&name, false).ok())
 }
 
-#[derive(Clone, Copy, Debug, ValueEnum)]
-enum Backend {
-    Etcd,
-    Local,
-    Mysql,
-    Postgres,
-    Redis,
-    Zk,
+fn chosen<T: Copy>(choices: &[Choice<T>], all: &[T]) -> Vec<T> {
+    choices.iter().flat_map(|choice| choice.map_or_else(|| all.to_vec(), |one| vec![one])).collect()
 }
 
-/// One client of a lock, with connections of its own.
-#[async_trait]
-trait Client: Send + Sync + 'static {
-    /// Takes the lock of this number, runs the section and releases.
-    async fn cycle(&self, key: u64, section: &mut Section) -> Result<()>;
-
-    /// Finishes whatever would otherwise run on into the next measurement.
-    async fn close(&self) {}
-}
-
-/// The name that every peer gives the lock of this number.
-fn key_name(key: u64) -> String {
-    format!("bench:{key}")
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Role {
-    /// dlock with its defaults, awaiting each release.
-    Subject,
-    /// dlock through another interface. It runs only where its own cost shows: without contention.
-    Interface,
-    /// Another lock, which ratios are taken to.
-    Rival,
-}
-
-type Connect = dyn Fn() -> BoxFuture<'static, Result<Arc<dyn Client>>>;
-
-/// One row of the table.
-struct Peer {
-    name: &'static str,
-    role: Role,
-    connect: Box<Connect>,
-}
-
-impl Peer {
-    fn new<C, F>(name: &'static str, role: Role, connect: impl Fn() -> F + 'static) -> Self
-    where
-        C: Client,
-        F: Future<Output = Result<C>> + Send + 'static,
-    {
-        let share = |client: C| Arc::new(client) as Arc<dyn Client>;
-        let connect = move || connect().map(move |client| client.map(share)).boxed();
-        Self { name, role, connect: Box::new(connect) }
+fn span_from(least: Duration) -> impl Fn(&str) -> Result<Duration> + Clone {
+    move |text| {
+        let span = humantime::parse_duration(text)?;
+        let allowed = (least..=Duration::from_secs(60)).contains(&span);
+        allowed.then_some(span).ok_or_else(|| format!("use {least:?} to 60s").into())
     }
 }
 
-/// A running server and the locks to compare on it.
-struct Field {
-    /// Connects one dlock client.
-    connect: interfaces::Connect,
-    rivals: Vec<Peer>,
-    /// Stops the server when dropped.
-    _server: Box<dyn Any>,
+impl Args {
+    /// What differs from the conditions that the targets are set for.
+    fn conditions(&self, link: Option<&Link>) -> Vec<String> {
+        let processes = self.processes.then(|| "a process for each client".into());
+        let prometheus = self.prometheus.then(|| "a Prometheus recorder".into());
+        let counting = usage::allocations().map(|_| "allocations counted, which costs time".into());
+        [link.map(Link::to_string), processes, prometheus, counting].into_iter().flatten().collect()
+    }
+
+    /// The local backend has no server for a link or another process to reach.
+    fn backends(&self) -> Result<Vec<Backend>> {
+        use Backend::{Etcd, Local, Mysql, Postgres, Redis, Zk};
+        let remote = self.processes || self.delay.is_some();
+        if remote && self.backend.contains(&Some(Local)) {
+            return Err("--processes and --delay need a server, and `local` has none".into());
+        }
+        let mut backends = chosen(&self.backend, &[Redis, Etcd, Zk, Postgres, Mysql, Local]);
+        backends.retain(|&backend| !remote || backend != Local);
+        Ok(backends)
+    }
 }
 
 /// Runs the benchmark, with progress on standard error and tables on standard output.
@@ -124,49 +125,66 @@ struct Field {
 /// # Errors
 /// If a lock fails, or lets two holders overlap.
 pub fn run(args: Args) -> Result<()> {
-    if cfg!(debug_assertions) {
-        eprintln!("This is a debug build; its figures mean little. Use --release.");
+    let (backends, link) = (args.backends()?, args.delay.map(Link::start).transpose()?);
+    let (link, in_full) = (link.as_ref(), backends.len() == 1);
+    let conditions = args.conditions(link);
+    let length = format!("median of {} rounds of {:?}", args.rounds, args.length);
+    let heading = [vec![length, report::machine()], conditions.clone()].concat().join("; ");
+    let names: Vec<_> = backends.iter().map(Backend::to_string).collect();
+    println!("{}: {heading}", names.join(", "));
+    if args.features && args.prometheus {
+        measure::install_prometheus()?;
     }
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
-    let field = match args.backend {
-        Backend::Etcd => etcd::field(),
-        Backend::Local => local::field(),
-        Backend::Mysql => sql::mysql(),
-        Backend::Postgres => sql::postgres(),
-        Backend::Redis => redis::field(),
-        Backend::Zk => zookeeper::field(),
-    };
-    let workloads =
-        if args.workload.is_empty() { Workload::value_variants() } else { &args.workload };
-    println!("{}", report::heading(&args));
-    if args.features {
-        let table = async { features::table((field.connect)().await?, &args).await };
-        println!("\n{}", runtime.block_on(table)?);
-        return Ok(());
-    }
-    let mut peers = interfaces::peers(&field.connect);
-    peers.extend(field.rivals);
-    let mut overlaps = 0;
-    for &workload in workloads {
-        let takes_part = |peer: &&Peer| peer.role != Role::Interface || !workload.shape().one_key;
-        let mut rows: Vec<_> = peers.iter().filter(takes_part).map(report::Row::new).collect();
-        for round in 0..usize::from(args.rounds) {
-            // Each round starts with another peer, so that none always follows the same one.
-            for turn in 0..rows.len() {
-                let index = (round + turn) % rows.len();
-                let row = &mut rows[index];
-                let name = row.peer.name;
-                let measured = runtime.block_on(workload.measure(row.peer, args.length));
-                let sample = measured.map_err(|error| format!("{name} on {workload}: {error}"))?;
-                eprintln!("{workload} {}/{}: {name}, {:.0}/s", round + 1, args.rounds, sample.rate);
-                overlaps += sample.overlaps;
-                row.samples.push(sample);
-            }
+    let (mut lines, mut overlaps) = (Vec::new(), 0);
+    for backend in backends {
+        let site = Site::start(backend, &|server| link.map_or(server, |link| link.route(server)));
+        if args.features {
+            println!("\n{}", features::table(&site.access, &args)?);
+            continue;
         }
-        println!("\n{}", report::table(workload, &rows));
+        for workload in chosen(&args.workload, Workload::value_variants()) {
+            let rows = compare(&args, &site, link, workload, in_full)?;
+            overlaps += rows.iter().map(Row::overlaps).sum::<u64>();
+            lines.extend(summary::Line::new(backend, workload, &rows, conditions.is_empty()));
+            let table = report::table(workload, &rows);
+            if in_full { println!("\n{table}") } else { eprintln!("\n{table}\n") }
+        }
+    }
+    if !in_full && !args.features {
+        println!("\n{}", summary::table(&lines));
     }
     if overlaps > 0 {
         return Err(format!("holders overlapped {overlaps} times").into());
     }
+    if let Some(path) = &args.chart {
+        std::fs::write(path, chart::svg(&lines))
+            .map_err(|error| format!("cannot write {}: {error}", path.display()))?;
+    }
     Ok(())
+}
+
+/// Measures each lock in each round. dlock's other interfaces take part only `in_full`.
+fn compare(
+    args: &Args,
+    site: &Site,
+    link: Option<&Link>,
+    workload: Workload,
+    in_full: bool,
+) -> Result<Vec<Row>> {
+    let (backend, peers) = (site.access.backend, peer::list(&site.access, workload));
+    let peers = peers.into_iter().filter(|peer| in_full || peer.role != Role::Interface);
+    let mut rows: Vec<_> = peers.map(|peer| Row { peer, samples: Vec::new() }).collect();
+    for round in 0..usize::from(args.rounds) {
+        // Each round starts with another peer, so that none always follows the same one.
+        for turn in 0..rows.len() {
+            let index = (round + turn) % rows.len();
+            let Row { peer: Peer { name, .. }, samples } = &mut rows[index];
+            let step = format!("{backend} {workload} {}/{}: {name}", round + 1, args.rounds);
+            let sample = measure::sample(args, site, link, workload, name);
+            let sample = sample.map_err(|error| format!("{step}: {error}"))?;
+            eprintln!("{step}, {:.0}/s", sample.rate);
+            samples.push(sample);
+        }
+    }
+    Ok(rows)
 }

@@ -1,29 +1,25 @@
 //! The databases' peers: their own session locks, which write no row and give no token.
 
-use super::{Client, Field, Peer, Result, Role, Section, async_trait, interfaces, key_name};
-use crate::servers;
+use super::site::Access;
+use super::{Client, Peer, Result, Section, async_trait, key_name};
+use dlock::Mode;
 use dlock::sql::sqlx::pool::PoolOptions;
 use dlock::sql::sqlx::{Database, MySql, Pool, Postgres, query, query_scalar};
 use tokio::sync::Mutex;
 
 const CONNECTIONS: u32 = 16;
 
-pub(super) fn postgres() -> Field {
-    let server = servers::Postgres::start();
-    let url = server.url();
-    let rivals = vec![
+pub(super) fn postgres(mode: Mode) -> Vec<Peer> {
+    let shares = mode == Mode::Shared;
+    vec![
         #[cfg(feature = "postgres-peer")]
-        library::peer(server.url()),
-        Peer::new("bare", Role::Rival, move || Bare::<Postgres>::connect(url.clone())),
-    ];
-    Field { connect: interfaces::to_url(server.url()), rivals, _server: Box::new(server) }
+        library::peer(shares),
+        Peer::rival("bare", Bare::<Postgres>::connect).has_mode(shares),
+    ]
 }
 
-pub(super) fn mysql() -> Field {
-    let server = servers::MySql::start();
-    let url = server.url();
-    let rivals = vec![Peer::new("bare", Role::Rival, move || Bare::<MySql>::connect(url.clone()))];
-    Field { connect: interfaces::to_url(server.url()), rivals, _server: Box::new(server) }
+pub(super) fn mysql() -> Vec<Peer> {
+    vec![Peer::rival("bare", Bare::<MySql>::connect)]
 }
 
 /// Keeps its connections out of sqlx's pool, whose pings would add round trips.
@@ -34,8 +30,8 @@ struct Bare<D: Database> {
 }
 
 impl<D: Database> Bare<D> {
-    async fn connect(url: String) -> Result<Self> {
-        let pool = PoolOptions::new().connect_lazy(&url)?;
+    async fn connect(access: Access) -> Result<Self> {
+        let pool = PoolOptions::new().connect_lazy(&access.url)?;
         Ok(Self {
             pool,
             idle: Mutex::default(),
@@ -57,9 +53,15 @@ impl Client for Bare<Postgres> {
     async fn cycle(&self, key: u64, section: &mut Section) -> Result<()> {
         let _slot = self.slots.acquire().await?;
         let mut connection = self.connection().await?;
-        query("SELECT pg_advisory_lock($1)").bind(key as i64).execute(&mut connection).await?;
-        section.run();
-        query("SELECT pg_advisory_unlock($1)").bind(key as i64).execute(&mut connection).await?;
+        let (lock, unlock) = match section.mode {
+            Mode::Shared => {
+                ("SELECT pg_advisory_lock_shared($1)", "SELECT pg_advisory_unlock_shared($1)")
+            }
+            _ => ("SELECT pg_advisory_lock($1)", "SELECT pg_advisory_unlock($1)"),
+        };
+        query(lock).bind(key as i64).execute(&mut connection).await?;
+        section.run(self).await?;
+        query(unlock).bind(key as i64).execute(&mut connection).await?;
         self.idle.lock().await.push(connection);
         Ok(())
     }
@@ -74,7 +76,7 @@ impl Client for Bare<MySql> {
         if lock.fetch_all(&mut connection).await? != [1] {
             return Err("GET_LOCK timed out".into());
         }
-        section.run();
+        section.run(self).await?;
         query("SELECT RELEASE_LOCK(?)").bind(&name).execute(&mut connection).await?;
         self.idle.lock().await.push(connection);
         Ok(())
@@ -83,23 +85,45 @@ impl Client for Bare<MySql> {
 
 #[cfg(feature = "postgres-peer")]
 mod library {
-    use super::{Client, Peer, Result, Role, Section, async_trait, key_name};
-    use distributed_lock_core::traits::{DistributedLock, LockHandle, LockProvider};
+    use super::{Access, Client, Mode, Peer, Result, Section, async_trait, key_name};
+    use distributed_lock_core::traits::{
+        DistributedLock, DistributedReaderWriterLock, LockHandle, LockProvider,
+        ReaderWriterLockProvider,
+    };
     use distributed_lock_postgres::PostgresLockProvider;
 
-    pub(super) fn peer(url: String) -> Peer {
-        Peer::new("library", Role::Rival, move || {
-            let url = url.clone();
-            async { Ok(PostgresLockProvider::new(url).await?) }
-        })
+    struct Library {
+        provider: PostgresLockProvider,
+        /// It uses the read-write lock.
+        shares: bool,
+    }
+
+    pub(super) fn peer(shares: bool) -> Peer {
+        let connect = move |access: Access| async move {
+            Ok(Library { provider: PostgresLockProvider::new(access.url).await?, shares })
+        };
+        Peer::rival("library", connect).has_mode(shares)
+    }
+
+    impl Library {
+        async fn under(&self, handle: impl LockHandle, section: &mut Section) -> Result<()> {
+            section.run(self).await?;
+            Ok(handle.release().await?)
+        }
     }
 
     #[async_trait]
-    impl Client for PostgresLockProvider {
+    impl Client for Library {
         async fn cycle(&self, key: u64, section: &mut Section) -> Result<()> {
-            let handle = self.create_lock(&key_name(key)).acquire(None).await?;
-            section.run();
-            Ok(handle.release().await?)
+            if !self.shares {
+                let handle = self.provider.create_lock(&key_name(key)).acquire(None).await?;
+                return self.under(handle, section).await;
+            }
+            let lock = self.provider.create_reader_writer_lock(&key_name(key));
+            match section.mode {
+                Mode::Shared => self.under(lock.acquire_read(None).await?, section).await,
+                _ => self.under(lock.acquire_write(None).await?, section).await,
+            }
         }
     }
 }

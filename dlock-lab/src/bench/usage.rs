@@ -5,10 +5,28 @@ use procfs::process::{FDTarget, Process};
 use rustix::time::{ClockId, clock_gettime};
 use std::collections::{HashMap, HashSet};
 
+/// This process's allocations and reallocations so far, if they are counted.
+pub(super) fn allocations() -> Option<f64> {
+    #[cfg(feature = "count-allocations")]
+    return Some(stats_alloc::INSTRUMENTED_SYSTEM.stats())
+        .map(|stats| (stats.allocations + stats.reallocations) as f64);
+    #[cfg(not(feature = "count-allocations"))]
+    None
+}
+
+/// The system's monotonic clock, which all processes share, in nanoseconds.
+pub(super) fn now() -> u64 {
+    nanoseconds(ClockId::Monotonic)
+}
+
+fn nanoseconds(clock: ClockId) -> u64 {
+    let time = clock_gettime(clock);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
 /// The CPU time of this process so far, in seconds.
 pub(super) fn own_cpu() -> f64 {
-    let time = clock_gettime(ClockId::ProcessCPUTime);
-    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
+    nanoseconds(ClockId::ProcessCPUTime) as f64 / 1e9
 }
 
 /// This process's resident memory, without its code, in bytes.

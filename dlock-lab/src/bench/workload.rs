@@ -1,13 +1,21 @@
-//! The loads, and one measurement of one lock under one of them.
+//! The loads, and one task's part in one of them.
 
-use super::{Client, Peer, Result};
-use futures_util::future::{join_all, try_join_all};
+use super::sample::Tally;
+use super::section::{Section, Work};
+use super::usage::now;
+use super::{Client, Result, report};
+use dlock::Mode;
+use futures_util::future::try_join_all;
+use serde::{Deserialize, Serialize};
 use std::fmt;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::time::{Duration, Instant};
+use std::ops::Range;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+const SKEWED_POOL: u32 = 10_000;
+const PAIR_POOL: u64 = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
 pub(super) enum Workload {
     /// One task; a new key each time.
     Solo,
@@ -17,175 +25,168 @@ pub(super) enum Workload {
     Hot,
     /// 8 clients of one task; one key; 200 µs of work, then a 1 ms sleep.
     Relay,
+    /// As hot, but 95% of requests are shared, and the work is a 1 ms sleep.
+    Readers,
+    /// As hot, but the key has 4 permits, and the work is a 1 ms sleep.
+    Permits,
+    /// 4 clients of 16 tasks; 10,000 keys, by Zipf's law; 20 µs of work, and no sleep.
+    Skewed,
+    /// As hot, but the work is a 5 ms sleep.
+    Slow,
+    /// 4 clients of 4 tasks; any two of 16 keys together; 20 µs of work, then a 1 ms sleep.
+    Pair,
 }
 
 impl fmt::Display for Workload {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
+        f.write_str(&report::name(self))
     }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Keys {
+    Fresh,
+    One,
+    Skewed,
+    Pair,
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Shape {
-    clients: usize,
-    tasks: usize,
-    /// All tasks contend for one key, and sleep between cycles.
-    pub one_key: bool,
-    work: Duration,
-}
-
-/// What one measurement found.
-pub(super) struct Sample {
-    /// Cycles a second.
-    pub rate: f64,
-    /// The median, 99th percentile and longest wait, in seconds.
-    pub waits: [f64; 3],
-    /// The least-served task's cycles, as a fraction of an even share.
-    pub least_share: f64,
-    pub overlaps: u64,
-}
-
-/// A task's critical section, and its record.
-pub(super) struct Section {
-    work: Duration,
-    /// How many are in a section of this task's key.
-    inside: Arc<AtomicU64>,
-    asked: Instant,
-    entered: Instant,
-    overlaps: u64,
-}
-
-impl Section {
-    /// Call this under the lock.
-    pub fn run(&mut self) {
-        self.entered = Instant::now();
-        self.overlaps += u64::from(self.inside.fetch_add(1, SeqCst) > 0);
-        while !self.work.is_zero() && self.entered.elapsed() < self.work {
-            std::hint::spin_loop();
-        }
-        self.inside.fetch_sub(1, SeqCst);
-    }
-}
-
-#[derive(Default)]
-struct Tally {
-    cycles: u64,
-    waits: Vec<f32>,
-    overlaps: u64,
+    pub clients: usize,
+    /// Of each client.
+    pub tasks: usize,
+    pub keys: Keys,
+    /// Where this is `Shared`, one request in twenty is exclusive.
+    pub mode: Mode,
+    work: Work,
 }
 
 impl Workload {
     pub fn shape(self) -> Shape {
-        let (clients, tasks, one_key, micros) = match self {
-            Self::Solo => (1, 1, false, 0),
-            Self::Wide => (1, 256, false, 0),
-            Self::Hot => (4, 16, true, 20),
-            Self::Relay => (8, 1, true, 200),
-        };
-        Shape { clients, tasks, one_key, work: Duration::from_micros(micros) }
-    }
-
-    /// Connects new clients, warms them up for a fifth of `length`, and measures them for `length`.
-    pub async fn measure(self, peer: &Peer, length: Duration) -> Result<Sample> {
-        let shape = self.shape();
-        let clients = try_join_all((0..shape.clients).map(|_| (peer.connect)())).await?;
-        let start = Instant::now() + length / 5;
-        let shared = Arc::new(AtomicU64::new(0));
-        let tasks = clients.iter().flat_map(|client| std::iter::repeat_n(client, shape.tasks));
-        let tasks = tasks.map(|client| {
-            let inside = if shape.one_key { shared.clone() } else { Arc::default() };
-            tokio::spawn(task(client.clone(), shape, inside, start..start + length))
-        });
-        let tallies = try_join_all(tasks).await?.into_iter().collect::<Result<Vec<_>>>()?;
-        join_all(clients.iter().map(|client| client.close())).await;
-        Ok(summarise(&tallies, length))
+        let spin = |micros| Work::Spin(Duration::from_micros(micros));
+        let sleep = |millis| Work::Sleep(Duration::from_millis(millis));
+        let hot =
+            Shape { clients: 4, tasks: 16, keys: Keys::One, mode: Mode::Exclusive, work: spin(20) };
+        let solo = Shape { clients: 1, tasks: 1, keys: Keys::Fresh, work: spin(0), ..hot };
+        match self {
+            Self::Solo => solo,
+            Self::Wide => Shape { tasks: 256, ..solo },
+            Self::Hot => hot,
+            Self::Relay => Shape { clients: 8, tasks: 1, work: spin(200), ..hot },
+            Self::Readers => Shape { mode: Mode::Shared, work: sleep(1), ..hot },
+            Self::Permits => Shape { mode: Mode::Permit(4), work: sleep(1), ..hot },
+            Self::Skewed => Shape { keys: Keys::Skewed, ..hot },
+            Self::Slow => Shape { work: sleep(5), ..hot },
+            Self::Pair => Shape { tasks: 4, keys: Keys::Pair, ..hot },
+        }
     }
 }
 
-async fn task(
+impl Keys {
+    /// The next request's key, and a higher one if it takes two.
+    fn draw(self, fresh: &mut u64) -> (u64, Option<u64>) {
+        match self {
+            Self::Fresh => {
+                *fresh += 1;
+                (*fresh, None)
+            }
+            Self::One => (0, None),
+            Self::Skewed => (zipf(), None),
+            Self::Pair => {
+                let one = fastrand::u64(..PAIR_POOL);
+                let other = (one + fastrand::u64(1..PAIR_POOL)) % PAIR_POOL;
+                (one.min(other), Some(one.max(other)))
+            }
+        }
+    }
+}
+
+/// The nth key is drawn 1/n as often as the first.
+fn zipf() -> u64 {
+    static SUMS: LazyLock<Vec<f64>> = LazyLock::new(|| {
+        let add = |sum: &mut f64, rank| {
+            *sum += 1.0 / f64::from(rank);
+            Some(*sum)
+        };
+        (1..=SKEWED_POOL).scan(0.0, add).collect()
+    });
+    let point = fastrand::f64() * SUMS[SUMS.len() - 1];
+    SUMS.partition_point(|&sum| sum < point) as u64
+}
+
+/// Takes one new key for each task, so that a client opens its connections before the clock starts.
+pub(super) async fn prime(client: &dyn Client, shape: Shape) -> Result<()> {
+    let cycle = async |_| {
+        let mut section = Section::new(Work::Spin(Duration::ZERO), false);
+        section.mode = shape.mode;
+        client.cycle(fresh_range(), &mut section).await
+    };
+    try_join_all((0..shape.tasks).map(cycle)).await.map(drop)
+}
+
+/// The first of 2^32 keys that no other task uses.
+fn fresh_range() -> u64 {
+    fastrand::u64(1..1 << 31) << 32
+}
+
+/// Cycles until the window ends. What comes before it is a warm-up.
+pub(super) async fn task(
     client: Arc<dyn Client>,
     shape: Shape,
-    inside: Arc<AtomicU64>,
-    window: std::ops::Range<Instant>,
+    window: Range<u64>,
 ) -> Result<Tally> {
-    static NEXT_RANGE: AtomicU64 = AtomicU64::new(1);
-    let mut key = if shape.one_key { 0 } else { NEXT_RANGE.fetch_add(1, SeqCst) << 32 };
-    let now = Instant::now();
-    let mut section = Section { work: shape.work, inside, asked: now, entered: now, overlaps: 0 };
-    let mut tally = Tally::default();
-    while section.asked < window.end {
+    let (mut fresh, mut tally) = (fresh_range(), Tally::default());
+    let mut section = Section::new(shape.work, shape.keys != Keys::Fresh);
+    loop {
+        let (key, second) = shape.keys.draw(&mut fresh);
+        let writes = shape.mode == Mode::Shared && fastrand::u8(..20) == 0;
+        section.prepare(key, second, if writes { Mode::Exclusive } else { shape.mode });
+        let asked = now();
+        if asked >= window.end {
+            return Ok(Tally { holds: section.holds, ..tally });
+        }
         client.cycle(key, &mut section).await?;
         // A wait that outlasts the window counts, or starving a task would improve the figures.
         if section.entered >= window.start {
-            tally.waits.push((section.entered - section.asked).as_secs_f32());
+            tally.waits.push(section.entered - asked);
             tally.cycles += u64::from(section.entered < window.end);
         }
-        if shape.one_key {
-            tokio::time::sleep(Duration::from_millis(1)).await;
-        } else {
-            key += 1;
-            // An in-process lock never waits here, and would keep its thread from the other tasks.
-            tokio::task::consume_budget().await;
+        match shape.keys {
+            Keys::One | Keys::Pair => tokio::time::sleep(Duration::from_millis(1)).await,
+            // An in-process lock may never wait, and would keep its thread from the other tasks.
+            Keys::Fresh | Keys::Skewed => tokio::task::consume_budget().await,
         }
-        section.asked = Instant::now();
-    }
-    Ok(Tally { overlaps: section.overlaps, ..tally })
-}
-
-fn summarise(tallies: &[Tally], length: Duration) -> Sample {
-    let mut waits: Vec<_> = tallies.iter().flat_map(|tally| &tally.waits).copied().collect();
-    waits.sort_unstable_by(f32::total_cmp);
-    let percentile = |percent: usize| {
-        let rank = (waits.len() * percent).div_ceil(100).saturating_sub(1);
-        waits.get(rank).map_or(f64::NAN, |&wait| wait.into())
-    };
-    let cycles = || tallies.iter().map(|tally| tally.cycles);
-    let total = cycles().sum::<u64>() as f64;
-    Sample {
-        rate: total / length.as_secs_f64(),
-        waits: [50, 99, 100].map(percentile),
-        least_share: cycles().min().unwrap_or(0) as f64 * tallies.len() as f64 / total,
-        overlaps: tallies.iter().map(|tally| tally.overlaps).sum(),
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::bench::{Role, async_trait};
+    use crate::bench::{async_trait, section};
 
     struct NoLock;
 
     #[async_trait]
     impl Client for NoLock {
         async fn cycle(&self, _key: u64, section: &mut Section) -> Result<()> {
-            // Stays inside across an await, so the overlap does not depend on a second core.
-            section.inside.fetch_add(1, SeqCst);
-            tokio::task::yield_now().await;
-            section.inside.fetch_sub(1, SeqCst);
-            section.run();
-            Ok(())
+            section.run(self).await
         }
     }
 
     #[tokio::test]
     async fn a_lock_that_excludes_no_one_is_caught() {
-        let peer = Peer::new("none", Role::Rival, || async { Ok(NoLock) });
-        let sample = Workload::Hot.measure(&peer, Duration::from_millis(200)).await.unwrap();
-        assert!(sample.overlaps > 0);
+        let window = 0..now() + 200_000_000;
+        let task = || task(Arc::new(NoLock), Workload::Slow.shape(), window.clone());
+        let (one, other) = tokio::try_join!(task(), task()).unwrap();
+        assert!(section::overlaps(one.holds.iter().chain(&other.holds)) > 0);
     }
 
     #[test]
-    fn tallies_give_rate_percentiles_and_the_least_share() {
-        let tally = |waits: std::ops::Range<u8>| Tally {
-            cycles: waits.len() as u64,
-            waits: waits.map(f32::from).collect(),
-            overlaps: 0,
-        };
-        let sample = summarise(&[tally(11..101), tally(1..11)], Duration::from_secs(2));
-        assert_eq!(
-            (sample.rate, sample.waits, sample.least_share),
-            (50.0, [50.0, 99.0, 100.0], 0.2)
-        );
+    fn a_tenth_of_skewed_draws_are_of_the_first_key() {
+        fastrand::seed(1);
+        let draws: Vec<_> = (0..10_000).map(|_| zipf()).collect();
+        assert!((900..1150).contains(&draws.iter().filter(|&&key| key == 0).count()));
+        assert!((9000..10_000).contains(draws.iter().max().unwrap()));
     }
 }

@@ -1,22 +1,19 @@
-//! ZooKeeper's peer: the lock recipe of `zookeeper-client`.
+//! ZooKeeper's peer: the lock recipe of `zookeeper-client`, which has no other mode.
 
-use super::{Client, Field, Peer, Result, Role, Section, async_trait, interfaces, key_name};
-use crate::servers::ZooKeeper;
+use super::site::Access;
+use super::{Client, Peer, Result, Section, async_trait, key_name};
 use std::time::Duration;
 use zookeeper_client::{Acls, CreateMode, LockOptions, LockPrefix};
 
 /// dlock's default.
 const LEASE: Duration = Duration::from_secs(30);
 
-pub(super) fn field() -> Field {
-    let server = ZooKeeper::start_for_benchmark();
-    let address = server.address();
-    let connect = move || async move {
+pub(super) fn peers() -> Vec<Peer> {
+    let connect = async |access: Access| {
         let connector = zookeeper_client::Client::connector().with_session_timeout(LEASE);
-        Ok(connector.connect(&address.to_string()).await?)
+        Ok(connector.connect(&access.addresses[0].to_string()).await?)
     };
-    let rivals = vec![Peer::new("zookeeper-client", Role::Rival, connect)];
-    Field { connect: interfaces::to_url(server.url()), rivals, _server: Box::new(server) }
+    vec![Peer::rival("zookeeper-client", connect)]
 }
 
 #[async_trait]
@@ -26,7 +23,7 @@ impl Client for zookeeper_client::Client {
         let parents = CreateMode::Container.with_acls(Acls::anyone_all());
         let options = LockOptions::new(Acls::anyone_all()).with_ancestor_options(parents)?;
         let lock = self.lock(LockPrefix::new_curator(&directory, "lock-")?, b"", options).await?;
-        section.run();
+        section.run(self).await?;
         // The recipe has no release to await: dropping its guard queues the deletion.
         drop(lock);
         Ok(())

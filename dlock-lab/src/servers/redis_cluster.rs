@@ -57,6 +57,12 @@ impl RedisCluster {
         Self { nodes, _buses: buses }
     }
 
+    /// Which of the first [`nodes`](Self::nodes) starts with the slot of a key that has no hash tag.
+    pub fn primary_of(key: &str) -> usize {
+        let slot = usize::from(crc16::State::<crc16::XMODEM>::calculate(key.as_bytes())) % SLOTS;
+        (1..PRIMARIES).filter(|index| index * SLOTS / PRIMARIES <= slot).count()
+    }
+
     /// A node's name in the cluster.
     pub fn id(node: &Redis) -> String {
         node.query("CLUSTER MYID").expect("the node answers")
