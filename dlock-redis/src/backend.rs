@@ -13,8 +13,8 @@ use dlock_core::backend::{
 };
 use dlock_core::{Error, Key, LockInfo, Page, Result};
 use futures_util::StreamExt;
-use futures_util::future::{join_all, try_join_all};
-use futures_util::stream::FuturesUnordered;
+use futures_util::future::try_join_all;
+use futures_util::stream::{self, FuturesUnordered};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -143,7 +143,7 @@ impl DistributedLock for RedisBackend {
             let leases = tickets.iter().map(|ticket| ticket.lease() / 6);
             gather(replies, leases.fold(settings.timeout / 2, Duration::min)).await
         } else {
-            join_all(replies).await
+            stream::iter(replies).then(|reply| reply).collect().await
         };
         let lease = |(ticket, reply): (&Ticket, Result<Reply>)| match reply? {
             Reply::Renewed | Reply::Granted { .. } | Reply::Queued { .. } => {

@@ -25,6 +25,8 @@ pub(crate) struct Connection {
     writer: WriteHalf<Box<dyn Stream>>,
     decoder: combine::stream::Decoder<AnySendSyncPartialState, PointerOffset<[u8]>>,
     outgoing: Vec<u8>,
+    chaser: Option<Cmd>,
+    chased: Option<Value>,
     /// A request has not had its reply, so the next reply may belong to it.
     out_of_step: bool,
 }
@@ -37,6 +39,8 @@ impl Connection {
             writer,
             decoder: Default::default(),
             outgoing: Vec::new(),
+            chaser: None,
+            chased: None,
             out_of_step: false,
         }
     }
@@ -47,17 +51,33 @@ impl Connection {
         self.out_of_step || Pin::new(&mut self.reader).poll_fill_buf(&mut context).is_ready()
     }
 
+    /// Has the next exchange end with this command.
+    pub fn chase(&mut self, command: Option<Cmd>) {
+        self.chaser = command;
+    }
+
+    /// The reply to the chaser, if nothing has been sent after it.
+    pub fn chased(&self) -> Option<&Value> {
+        self.chased.as_ref()
+    }
+
     /// Sends the commands in one write. A reply may be an error.
     pub async fn exchange(&mut self, commands: &[Cmd]) -> Result<Vec<Value>> {
         self.out_of_step = true;
         self.outgoing.clear();
-        commands.iter().for_each(|command| command.write_packed_command(&mut self.outgoing));
+        let chaser = self.chaser.take();
+        let count = commands.len() + chaser.iter().len();
+        commands
+            .iter()
+            .chain(&chaser)
+            .for_each(|command| command.write_packed_command(&mut self.outgoing));
         write(&mut self.writer, &self.outgoing).await?;
-        let mut replies = Vec::with_capacity(commands.len());
-        while replies.len() < commands.len() {
+        let mut replies = Vec::with_capacity(count);
+        while replies.len() < count {
             let reply = parse_redis_value_async(&mut self.decoder, &mut self.reader).await;
             replies.push(reply.map_err(link_failed)?);
         }
+        self.chased = chaser.and_then(|_| replies.pop());
         self.out_of_step = false;
         Ok(replies)
     }

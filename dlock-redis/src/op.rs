@@ -61,6 +61,14 @@ pub(crate) enum Action {
 }
 
 impl Action {
+    /// Whether its answer may count only once the replicas have it.
+    pub fn may_promise(&self) -> bool {
+        matches!(
+            self,
+            Self::Enter(_) | Self::Try(_) | Self::Renew(_) | Self::Check(_) | Self::Mark { .. }
+        )
+    }
+
     /// Whether it takes no script.
     pub fn is_plain(&self) -> bool {
         matches!(self, Self::IsMarked | Self::Scan { .. })

@@ -107,7 +107,7 @@ impl Router {
 
     fn new_node(&self, address: &Address, announced: Option<Replicas>) -> (Arc<Node>, Vetting) {
         let server = Arc::new(Server::new(self.client.clone(), address.clone(), announced));
-        let limits = Limits { batch: BATCH, in_flight: 2, timeout: self.client.settings.timeout };
+        let limits = Limits { batch: BATCH, in_flight: 4, timeout: self.client.settings.timeout };
         let (vetted, vetting) = oneshot::channel();
         let listener = Task::spawn(listen(server.clone(), vetted));
         let batcher = Batcher::new(Sender::new(server.clone()), limits);

@@ -53,7 +53,7 @@ impl Script {
     }
 }
 
-/// What can be done for an exclusive ticket that has its key to itself, without queue.lua.
+/// What can be done for a ticket that has its key to itself, without queue.lua.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Step {
     Remove,
@@ -69,14 +69,13 @@ impl Step {
     }
 
     fn with_ticket(op: &Op) -> Option<(Self, &Ticket)> {
-        let found = match &op.action {
+        Some(match &op.action {
             Action::Remove(ticket) => (Self::Remove, ticket),
             Action::Mark { ticket, keep, remove: true } => (Self::Finish(*keep), ticket),
             Action::Renew(ticket) => (Self::Renew, ticket),
             Action::Enter(ticket) | Action::Try(ticket) => (Self::Enter, ticket),
             _ => return None,
-        };
-        Some(found).filter(|(_, ticket)| ticket.mode() == Mode::Exclusive)
+        })
     }
 
     fn script(self) -> &'static Script {
@@ -92,7 +91,7 @@ impl Step {
         Self::with_ticket(a).zip(Self::with_ticket(b)).is_some_and(|((step, a), (other, b))| {
             step == other
                 && (step == Self::Remove || a.lease() == b.lease())
-                && (step != Self::Enter || a.holder() == b.holder())
+                && (step != Self::Enter || (a.mode(), a.holder()) == (b.mode(), b.holder()))
         })
     }
 }
@@ -250,7 +249,7 @@ impl Call<'_> {
         }
         command.arg(span.map(millis));
         if let (Step::Enter, Some(ticket)) = (step, first) {
-            command.arg(client.inbox.client()).arg(ticket.holder().as_stored());
+            write_mode_and_holder(command.arg(client.inbox.client()), ticket);
         }
         command
     }
@@ -306,6 +305,10 @@ fn write_action(command: &mut Cmd, action: &Action) {
         }
     };
     command.arg(name).arg(&ticket.id().encode()[..]).arg(millis(span));
+    write_mode_and_holder(command, ticket);
+}
+
+fn write_mode_and_holder(command: &mut Cmd, ticket: &Ticket) {
     match ticket.mode() {
         Mode::Exclusive => command.arg("x"),
         Mode::Shared => command.arg("s"),

@@ -15,6 +15,8 @@ use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 use tokio::sync::Notify;
 
+const QUICK_WAIT_MILLIS: u64 = 10;
+
 /// What all of a backend's servers share.
 pub(crate) struct Client {
     pub settings: Settings,
@@ -117,9 +119,19 @@ impl Server {
         if self.client.settings.allow_unreplicated { 0 } else { self.health.lock().witnesses() }
     }
 
+    /// A short wait for the replicas, if there are any, to [chase](Connection::chase) a script
+    /// with. It mostly saves [`confirm`](Self::confirm) its round trip.
+    pub fn quick_confirmation(&self) -> Option<Cmd> {
+        let wanted = self.witnesses();
+        (wanted > 0).then(|| redis::cmd("WAIT").arg(wanted).arg(QUICK_WAIT_MILLIS).take())
+    }
+
     /// Waits until the replicas have all that this connection has written. The outer error is the
     /// connection's.
     pub async fn confirm(&self, connection: &mut Connection, wanted: usize) -> Result<Result<()>> {
+        if matches!(connection.chased(), Some(&Value::Int(count)) if count >= wanted as i64) {
+            return Ok(Ok(()));
+        }
         let patience = (self.client.settings.timeout / 3).as_millis().max(1) as u64;
         let acknowledged: usize =
             connection.ask(redis::cmd("WAIT").arg(wanted).arg(patience)).await?;

@@ -11,15 +11,18 @@ use dlock_core::backend::{Recheck, Transport};
 use dlock_core::{Error, ErrorKind, Result};
 use redis::{ServerError, Value};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 /// How many keys' crowding is remembered. Keys that share a hint only cost each other time.
 const HINTS: usize = SLOTS / 4;
+/// How many answers in a row must find a key alone before the short scripts are tried again. A wrong
+/// guess costs a round trip.
+const CALM: u8 = 4;
 
 pub(crate) struct Sender {
     server: Arc<Server>,
-    /// Set for a key that was last seen crowded, so that it goes straight to queue.lua.
-    crowded: Box<[AtomicBool]>,
+    /// Above zero for a key that was lately seen crowded, so that it goes straight to queue.lua.
+    crowded: Box<[AtomicU8]>,
 }
 
 /// An operation, with its place in the batch.
@@ -38,11 +41,16 @@ enum Round {
 
 impl Sender {
     pub fn new(server: Arc<Server>) -> Self {
-        Self { server, crowded: (0..HINTS).map(|_| false.into()).collect() }
+        Self { server, crowded: (0..HINTS).map(|_| 0.into()).collect() }
     }
 
-    fn crowded(&self, op: &Op) -> &AtomicBool {
+    fn crowded(&self, op: &Op) -> &AtomicU8 {
         &self.crowded[usize::from(op.slot()) % HINTS]
+    }
+
+    fn remember(&self, op: &Op, crowded: bool) {
+        let hint = self.crowded(op);
+        hint.store(if crowded { CALM } else { hint.load(Relaxed).saturating_sub(1) }, Relaxed);
     }
 
     /// Keys of one shard can be in one script, and draw from the counter in the slot of that
@@ -61,7 +69,7 @@ impl Sender {
     ) -> Result<()> {
         // Only a short script can follow a key that migrates, so a detour tries it again.
         let step = |op: &Op| {
-            let hopeful = op.way != Way::Direct || !self.crowded(op).load(Relaxed);
+            let hopeful = op.way != Way::Direct || self.crowded(op).load(Relaxed) == 0;
             Step::of(op).filter(|_| round == Round::Short && hopeful)
         };
         let mut due: Vec<Placed<'_>> = Vec::with_capacity(ops.len());
@@ -94,7 +102,7 @@ impl Sender {
             match answer {
                 Value::ServerError(error) => self.refused(call, &error, replies),
                 answer => call.read(answer, |(place, op), crowded, reply| {
-                    crowded.into_iter().for_each(|it| self.crowded(op).store(it, Relaxed));
+                    crowded.into_iter().for_each(|crowded| self.remember(op, crowded));
                     replies[place] = Some(reply);
                 })?,
             }
@@ -180,6 +188,8 @@ impl Transport for Sender {
             evicts.as_ref().filter(|_| grants).map(|error| Err(error.clone().unsent()))
         };
         let mut replies: Vec<_> = ops.iter().map(refusal).collect();
+        let promises = ops.iter().any(|op| op.action.may_promise());
+        connection.chase(promises.then(|| server.quick_confirmation()).flatten());
         for round in [Round::Short, Round::Queue, Round::Singly] {
             if replies.iter().any(Option::is_none) {
                 self.round(connection, round, ops, &mut replies).await?;

@@ -73,6 +73,31 @@ async fn each_state_is_stored_as_documented() {
 }
 
 #[tokio::test]
+async fn a_lone_reader_moves_to_the_helper_keys_when_another_ticket_comes() {
+    let server = Redis::start();
+    let (a, b) = (client(&server.url()).await, client(&server.url()).await);
+    let value = || ask::<String>(&server, "GET dlock:order:42");
+    let ends = || ask::<u64>(&server, "PEXPIRETIME dlock:order:42");
+
+    let first = a.lock("order:42").shared().await.unwrap();
+    assert_eq!(helpers(&server), shown(""));
+    assert_record(value().strip_prefix("dlock:only ").unwrap(), "s", first.token().order());
+    let alone = ends();
+
+    assert!(b.try_lock("order:42").await.unwrap().is_none());
+    assert_eq!((helpers(&server), value(), ends()), (shown("ht"), "dlock:many s".into(), alone));
+    let second = b.lock("order:42").shared().await.unwrap();
+    let holders = a.inspect("order:42").await.unwrap().holders;
+    let tokens: Vec<_> = holders.iter().filter_map(|holder| holder.token).collect();
+    assert_eq!(tokens, [first.token(), second.token()]);
+
+    first.release().await.unwrap();
+    assert!(a.try_lock("order:42").await.unwrap().is_none());
+    second.release().await.unwrap();
+    assert_eq!(keys(&server), [COUNTER]);
+}
+
+#[tokio::test]
 async fn a_lock_written_by_hand_in_that_format_is_respected() {
     let server = Redis::start();
     let locks = client(&server.url()).await;
@@ -95,7 +120,8 @@ async fn helper_keys_are_in_the_slot_that_a_cluster_gives_their_lock() {
     for (namespace, prefix) in [("", ""), ("shop", "shop:")] {
         let locks = client(&format!("{}?namespace={namespace}", server.url())).await;
         for name in ["plain", "{a}b", "{}", "{}{a}", "a{", "}a{", "a}:b", "{a:b}", "é {ü} :"] {
-            let guard = locks.lock(name).shared().await.unwrap();
+            let read = || locks.lock(name).shared();
+            let guards = [read().await.unwrap(), read().await.unwrap()];
             let mut found: Vec<Vec<u8>> = ask(&server, "KEYS *");
             found.retain(|key| !key.ends_with(b"}order"));
             let expected = slot(format!("{prefix}{name}").as_bytes());
@@ -104,7 +130,9 @@ async fn helper_keys_are_in_the_slot_that_a_cluster_gives_their_lock() {
                 [expected; 3],
                 "{name}"
             );
-            guard.release().await.unwrap();
+            for guard in guards {
+                guard.release().await.unwrap();
+            }
         }
     }
 }

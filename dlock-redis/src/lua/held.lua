@@ -1,4 +1,4 @@
--- Renews or removes exclusive holders whom no one waits for, and leaves the others for queue.lua.
+-- Renews or removes holders that have their keys to themselves, and leaves the others for queue.lua.
 --
 -- KEYS: each ticket's lock.
 -- ARGV: each ticket's `dlock:only <id>`; then their lease, or nothing to remove them.

@@ -23,7 +23,7 @@ local now = string.sub(micros, 1, -4) + 0
 local lock, queue, waiters, holders, tickets, mark
 ---@type 'free'|'foreign'|'only'|'head'|'many'
 local state
----@type Ticket? the exclusive holder
+---@type Ticket? the holder whose record is in the lock
 local owner
 ---@type string? the mode of the holders, when they are many
 local group
@@ -160,6 +160,15 @@ local function grant(ticket, deadline)
   end
 end
 
+---Moves a lone shared or permit holder into the helper keys, so that others can join it or wait.
+local function share()
+  if owner and owner.mode ~= 'x' then
+    store(owner, holders, call('PEXPIRETIME', lock))
+    state, owner, group = 'many', nil, owner.mode
+    call('SET', lock, 'dlock:many ' .. group, 'KEEPTTL')
+  end
+end
+
 ---Grants the lock to the front of the queue, for as long as there is room.
 ---@return boolean blocked whether a ticket still waits
 local function advance()
@@ -278,6 +287,7 @@ local function entry(waits)
     end
     local ticket = { id = id, client = ARGV[1], mode = mode, holder = holder, order = WAITING }
     ticket.entered = digits(now)
+    share()
     if not advance() and admits(mode) then
       grant(ticket, now + lease)
     elseif waits then
