@@ -63,6 +63,7 @@ pub(crate) async fn contend(
         deadline,
         now,
         entry: None,
+        has_entered: false,
         polls: 0,
         failures: 0,
     };
@@ -80,10 +81,13 @@ struct Contender<'a> {
     /// The clock, as read after the last wait. Reading it is a large part of an uncontended request.
     now: Moment,
     /// The entry in flight and its runtime. It outlives a cancellation, so that removal follows it.
-    entry: Option<(BoxFuture<'static, (Result<Turn>, Moment)>, Option<Handle>)>,
+    entry: Option<(Entry, Option<Handle>)>,
+    has_entered: bool,
     polls: u32,
     failures: u32,
 }
+
+type Entry = BoxFuture<'static, (Result<Turn>, Moment)>;
 
 enum Entered {
     Standing(Ticket, Recheck),
@@ -184,7 +188,7 @@ impl Contender<'_> {
         Ok(pause)
     }
 
-    fn new_ticket(&self) -> Result<(Ticket, u64)> {
+    fn new_ticket(&mut self) -> Result<(Ticket, u64)> {
         let Seat { shared, line, place, .. } = &*self.seat;
         let Terms { wish, holder, prefix } = self.terms;
         let facts = Facts {
@@ -195,14 +199,16 @@ impl Contender<'_> {
             prefix: *prefix,
             outer: self.outer.cloned(),
         };
-        let ticket = Ticket::new(shared.new_ticket_id(), facts, *place);
-        let stamp = self.seat.visit(|at| {
+        let again = std::mem::replace(&mut self.has_entered, true);
+        let made = self.seat.visit(|at| {
             (!shared.is_closed()).then(|| {
+                let id = shared.table.ticket_id(line, if again { at.stamp } else { *place });
+                let ticket = Ticket::new(id, facts, *place);
                 at.line.place(at.index).ticket = Some(ticket.clone());
-                at.stamp
+                (ticket, at.stamp)
             })
         });
-        Ok((ticket, stamp.flatten().ok_or_else(Error::closed)?))
+        made.flatten().ok_or_else(Error::closed)
     }
 
     /// Follows a queued ticket until it is granted or no longer valid. An inherited ticket has no

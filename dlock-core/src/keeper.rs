@@ -109,18 +109,18 @@ fn scan(shared: &Arc<Shared>, now: Moment) {
             // If this goes unanswered, another follows on another connection.
             state.renew_at = now + state.lease / 3;
             state.questioned &= state.phase == Phase::Queued;
-            renewals.push((state.valid_until, ticket.clone()));
+            renewals.push(((ticket.lease(), state.valid_until), ticket.clone()));
         }
         next = next.min(state.due());
     });
     lost.iter().for_each(|ticket| shared.discard(ticket));
     shared.alarms.scan_by(next);
     if !renewals.is_empty() {
-        renewals.sort_unstable_by_key(|(valid_until, ticket)| (ticket.lease(), *valid_until));
+        renewals.sort_unstable_by_key(|(urgency, _)| *urgency);
         let task = shared.clone();
         shared.config.host.spawn(async move {
             // Lengths go apart, so that one stuck session does not hold back another's answers.
-            let lengths = renewals.chunk_by(|(_, a), (_, b)| a.lease() == b.lease());
+            let lengths = renewals.chunk_by(|((a, _), _), ((b, _), _)| a == b);
             let batches: Vec<_> = lengths.flat_map(|alike| alike.chunks(RENEWAL_BATCH)).collect();
             let batches = stream::iter(batches);
             batches.for_each_concurrent(RENEWALS_IN_FLIGHT, |batch| renew(&task, batch)).await;
@@ -128,7 +128,7 @@ fn scan(shared: &Arc<Shared>, now: Moment) {
     }
 }
 
-async fn renew(shared: &Arc<Shared>, batch: &[(Moment, Ticket)]) {
+async fn renew(shared: &Arc<Shared>, batch: &[((Duration, Moment), Ticket)]) {
     let tickets = batch.iter().map(|(_, ticket)| ticket);
     let tickets: Vec<_> = tickets.filter(|ticket| ticket.state().is_on_server()).cloned().collect();
     if tickets.is_empty() {

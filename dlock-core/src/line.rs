@@ -91,6 +91,10 @@ impl Line {
         &mut self.places[index]
     }
 
+    pub(crate) fn ticket_of(&self, place: u64) -> Option<&Ticket> {
+        self.places[self.index_of(place)?].ticket.as_ref()
+    }
+
     pub(crate) fn tickets(&self) -> impl Iterator<Item = &Ticket> {
         self.places.range(..self.admitted).filter_map(|place| place.ticket.as_ref())
     }

@@ -108,7 +108,7 @@ impl Locker {
         let shared = &self.shared;
         shared.close();
         let deadline = Deadline::after(Some(shared.config.timeout));
-        while !shared.table.tickets().is_empty() && !deadline.has_passed() {
+        while shared.table.has_tickets() && !deadline.has_passed() {
             deadline.sleep(Duration::from_millis(1)).await;
         }
         time::timeout(deadline.left(), shared.backend.close()).await;

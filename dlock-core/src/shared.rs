@@ -6,18 +6,16 @@ use crate::error::Loss;
 use crate::host::Moment;
 use crate::keeper::{self, Alarms};
 use crate::meters::{Meters, Operation, Registry};
-use crate::table::{Padded, Table};
-use crate::ticket::{Ticket, TicketId};
+use crate::table::Table;
+use crate::ticket::Ticket;
 use crate::time::{self, Deadline};
 use crate::{Error, ErrorKind, Result};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use tokio::sync::Notify;
-use uuid::Uuid;
 
-/// Aligned, so that the reference count and `tickets`, which every request writes, share no cache
-/// line with the fields that it only reads.
+/// Aligned, so that the reference count, which every request writes, has its cache line to itself.
 #[repr(align(128))]
 pub(crate) struct Shared {
     pub(crate) backend: Box<dyn DistributedLock>,
@@ -27,23 +25,18 @@ pub(crate) struct Shared {
     pub(crate) metrics: Registry,
     closed: AtomicBool,
     closing: Notify,
-    client: u64,
-    tickets: Padded<AtomicU64>,
 }
 
 impl Shared {
     pub(crate) fn start(backend: Box<dyn DistributedLock>, config: Builder) -> Arc<Self> {
-        let (high, low) = Uuid::new_v4().as_u64_pair();
         let shared = Arc::new(Self {
             metrics: Registry::new(backend.name()),
             backend,
             config,
-            table: Table::default(),
+            table: Table::new(),
             alarms: Arc::new(Alarms::new()),
             closed: AtomicBool::new(false),
             closing: Notify::new(),
-            client: high ^ low,
-            tickets: Padded(AtomicU64::new(1)),
         });
         shared.backend.attach(crate::backend::Notices(Arc::downgrade(&shared)));
         keeper::start(&shared);
@@ -74,10 +67,6 @@ impl Shared {
         if !span.is_zero() && !self.is_closed() {
             time::timeout(span, closing).await;
         }
-    }
-
-    pub(crate) fn new_ticket_id(&self) -> TicketId {
-        TicketId(Uuid::from_u64_pair(self.client, self.tickets.0.fetch_add(1, Ordering::Relaxed)))
     }
 
     /// Makes one timed and measured call to the backend.

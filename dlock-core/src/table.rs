@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::task::Waker;
+use uuid::Uuid;
 
 const SHARDS: usize = 32;
 
@@ -23,16 +24,16 @@ pub(crate) struct LineId {
     pub(crate) key: Key,
 }
 
-#[derive(Default)]
 pub(crate) struct Table {
-    shards: Box<[Padded<Mutex<Shard>>; SHARDS]>,
+    shards: Box<[Padded; SHARDS]>,
     hasher: RandomState,
+    /// The first half of every ticket's id.
+    client: u64,
 }
 
-/// A value on cache lines of its own.
 #[derive(Default)]
 #[repr(align(128))]
-pub(crate) struct Padded<T>(pub(crate) T);
+struct Padded(Mutex<Shard>);
 
 #[derive(Default)]
 struct Shard {
@@ -59,6 +60,20 @@ pub(crate) struct Visit<'a> {
 }
 
 impl Table {
+    pub(crate) fn new() -> Self {
+        let (high, low) = Uuid::new_v4().as_u64_pair();
+        Self { shards: Box::default(), hasher: RandomState::default(), client: high ^ low }
+    }
+
+    /// The id of a line's ticket, from a stamp that no other ticket has used. A place's first ticket
+    /// uses the place's id, by which [`find`](Self::find) goes straight to it.
+    pub(crate) fn ticket_id(&self, line: &LineId, stamp: u64) -> TicketId {
+        TicketId(Uuid::from_u64_pair(
+            self.client,
+            stamp * SHARDS as u64 + shard_of(line.hash) as u64,
+        ))
+    }
+
     pub(crate) fn line_id(&self, key: &Key, level: u64) -> LineId {
         LineId { hash: self.hasher.hash_one((key.as_str(), level)), level, key: key.clone() }
     }
@@ -100,7 +115,8 @@ impl Table {
         let shard = self.shard(hash).lock();
         let (_, line) =
             shard.lines.find(hash, |(id, _)| id.level == 0 && id.key.as_str() == key)?;
-        line.tickets().find(|ticket| ticket.id() == id).cloned()
+        let first = line.ticket_of(id.uuid().as_u64_pair().1 / SHARDS as u64);
+        first.into_iter().chain(line.tickets()).find(|ticket| ticket.id() == id).cloned()
     }
 
     pub(crate) fn tickets(&self) -> Vec<Ticket> {
@@ -114,6 +130,11 @@ impl Table {
         for Padded(shard) in self.shards.iter() {
             shard.lock().lines.iter().flat_map(|(_, line)| line.tickets()).for_each(&mut visit);
         }
+    }
+
+    pub(crate) fn has_tickets(&self) -> bool {
+        let has_one = |(_, line): &(LineId, Line)| line.tickets().next().is_some();
+        self.shards.iter().any(|Padded(shard)| shard.lock().lines.iter().any(has_one))
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -171,7 +192,11 @@ impl Table {
     }
 
     fn shard(&self, hash: u64) -> &Mutex<Shard> {
-        // The table inside a shard uses the hash's lowest and highest bits.
-        &self.shards[(hash >> 32) as usize % SHARDS].0
+        &self.shards[shard_of(hash)].0
     }
+}
+
+fn shard_of(hash: u64) -> usize {
+    // The table inside a shard uses the hash's lowest and highest bits.
+    (hash >> 32) as usize % SHARDS
 }

@@ -22,7 +22,7 @@ use uuid::Uuid;
 pub struct TicketId(pub(crate) Uuid);
 
 impl TicketId {
-    /// The id as a UUID. Its first half is random for each `Locker`, and its second half counts.
+    /// The id as a UUID. Its first half is random for each `Locker`, and its second half is never repeated within that `Locker`.
     pub fn uuid(self) -> Uuid {
         self.0
     }

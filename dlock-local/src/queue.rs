@@ -19,6 +19,8 @@ pub(crate) struct Record {
 struct Entry {
     ticket: Ticket,
     notices: Option<Notices>,
+    /// Rises along the queue. A ticket that did not enter first has it as its note.
+    number: u64,
     entered: Moment,
     expires: Moment,
     order: Option<u64>,
@@ -83,9 +85,15 @@ impl Queue<'_> {
         record.granted += usize::from(free);
         record.horizon = Some(record.horizon.map_or(expires, |horizon| horizon.min(expires)));
         let (notices, entered) = (notices.cloned(), self.now);
+        let number = record.entries.back().map_or(0, |last| last.number + 1);
+        match number {
+            0 => record.entries.reserve_exact(1),
+            _ => ticket.set_note(number),
+        }
         record.entries.push_back(Entry {
             ticket: ticket.clone(),
             notices,
+            number,
             entered,
             expires,
             order,
@@ -194,7 +202,9 @@ impl Queue<'_> {
     }
 
     fn position(&self, ticket: &Ticket) -> Option<usize> {
-        self.record.entries.iter().position(|entry| entry.ticket.id() == ticket.id())
+        let (entries, number) = (&self.record.entries, ticket.note().copied().unwrap_or(0));
+        let index = entries.binary_search_by_key(&number, |entry| entry.number).ok()?;
+        (entries[index].ticket.id() == ticket.id()).then_some(index)
     }
 }
 

@@ -4,10 +4,11 @@ use crate::queue::{News, Queue, Record};
 use crate::testing::Grant;
 use dlock_core::backend::{Host, Notices};
 use dlock_core::{Error, Key, Page, Result, Token};
-use foldhash::HashMap;
+
 use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
 use parking_lot::Mutex;
-use std::collections::hash_map::Entry;
 use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -26,7 +27,7 @@ pub(crate) struct Store {
 
 #[derive(Default)]
 struct Shard {
-    records: HashMap<Key, Record>,
+    records: HashTable<(Key, Record)>,
     /// Expired records are swept when there are this many in all.
     sweep_at: usize,
     /// They are also swept after this many more uses, so that a table that has stopped growing empties.
@@ -60,23 +61,29 @@ impl Store {
 
     pub(crate) fn edit<T>(&self, key: &Key, edit: impl FnOnce(&mut Queue) -> T) -> T {
         let mut news = Vec::new();
-        let mut shard = self.shards[(self.hasher.hash_one(key) >> 32) as usize % SHARDS].lock();
+        let hash = self.hasher.hash_one(key);
+        let mut shard = self.shards[(hash >> 32) as usize % SHARDS].lock();
         let now = self.host.now();
         shard.sweep_in = shard.sweep_in.saturating_sub(1);
         if shard.records.len() >= shard.sweep_at || shard.sweep_in == 0 {
-            shard.records.retain(|_, record| !record.has_expired(now));
+            shard.records.retain(|(_, record)| !record.has_expired(now));
             shard.sweep_at = shard.records.len() * 2 + 16;
             shard.sweep_in = shard.records.capacity() * 2 + 16;
         }
-        let mut entry = match shard.records.entry(key.clone()) {
+        let mut entry = match shard.records.entry(
+            hash,
+            |(other, _)| other == key,
+            |(key, _)| self.hasher.hash_one(key),
+        ) {
             Entry::Occupied(entry) => entry,
-            vacant => vacant.insert_entry(Record::default()),
+            Entry::Vacant(vacant) => vacant.insert((key.clone(), Record::default())),
         };
-        let (record, orders, reports_all) = (entry.get_mut(), &self.orders, self.log.is_some());
+        let (record, orders, reports_all) =
+            (&mut entry.get_mut().1, &self.orders, self.log.is_some());
         let mut queue = Queue { record, now, orders, news: &mut news, reports_all };
         queue.expire();
         let output = edit(&mut queue);
-        if entry.get().is_empty() {
+        if entry.get().1.is_empty() {
             entry.remove();
         }
         if let Some(log) = &self.log {
@@ -96,8 +103,14 @@ impl Store {
             cursor.map_or(Some(0), |text| text.parse().ok()).filter(|index| *index < SHARDS);
         let index = index.ok_or_else(|| Error::config("the cursor is not from this server"))?;
         let named = |key: &&Key| key.as_str().starts_with(prefix);
-        let keys: Vec<_> =
-            self.shards[index].lock().records.keys().filter(named).cloned().collect();
+        let keys: Vec<_> = self.shards[index]
+            .lock()
+            .records
+            .iter()
+            .map(|(key, _)| key)
+            .filter(named)
+            .cloned()
+            .collect();
         let locks = keys.iter().map(|key| self.edit(key, |queue| queue.describe(key)));
         Ok(Page {
             locks: locks.filter(|lock| !lock.holders.is_empty()).collect(),

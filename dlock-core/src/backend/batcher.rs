@@ -13,6 +13,11 @@ use std::time::Duration;
 use tokio::runtime::{Handle, Id};
 use tokio::sync::oneshot;
 
+/// A worker lets the runtime's other tasks run first when this many more operations are expected.
+const CROWD: usize = 8;
+/// Batches are not made smaller than this for the sake of sharing them among connections.
+const SMALLEST_SHARE: usize = 32;
+
 /// How a [`Batcher`] reaches its server.
 pub trait Transport: Send + Sync + 'static {
     /// One operation.
@@ -88,6 +93,10 @@ struct LaneState<T: Transport> {
     idle: Vec<Option<Waker>>,
     /// A worker has been woken and has not yet taken its batch.
     summoned: bool,
+    /// How many callers have been answered and may be about to ask again.
+    expected: usize,
+    /// How many operations the workers have in hand.
+    taken: usize,
     /// Rises with each failed batch. Connections from an earlier epoch are discarded.
     epoch: u64,
     closed: bool,
@@ -163,6 +172,8 @@ impl<T: Transport> Batcher<T> {
             jobs: VecDeque::new(),
             idle: vec![None; workers],
             summoned: false,
+            expected: 0,
+            taken: 0,
             epoch: 0,
             closed: false,
         })));
@@ -221,8 +232,17 @@ impl<T: Transport> LaneState<T> {
         waker
     }
 
+    fn answered(&mut self, ops: usize, succeeded: bool) {
+        self.taken -= ops;
+        self.expected += ops;
+        self.epoch += u64::from(!succeeded);
+    }
+
     /// Moves the next batch into `ops` and `answers`.
-    fn take(&mut self, most: usize, ops: &mut Vec<T::Op>, answers: &mut Vec<Answer<T>>) {
+    fn take(&mut self, limit: usize, ops: &mut Vec<T::Op>, answers: &mut Vec<Answer<T>>) {
+        // Were a crowd to travel as one batch, the client and the server would work in turns.
+        let share = (self.jobs.len() + self.expected + self.taken).div_ceil(self.idle.len());
+        let most = share.max(SMALLEST_SHARE).min(limit);
         let mut names = HashSet::with_hasher(foldhash::fast::FixedState::default());
         let mut deferred = Vec::new();
         while ops.len() < most
@@ -240,6 +260,8 @@ impl<T: Transport> LaneState<T> {
             }
         }
         deferred.into_iter().rev().for_each(|job| self.jobs.push_front(job));
+        self.taken += ops.len();
+        self.expected = self.expected.saturating_sub(ops.len());
     }
 }
 
@@ -255,10 +277,15 @@ impl<T: Transport> Worker<T> {
         let (mut ops, mut answers) = (Vec::new(), Vec::new());
         let (mut connection, mut opened_in) = (None, 0);
         while let Some(epoch) = self.next_batch(&mut ops, &mut answers).await {
+            if ops.is_empty() {
+                continue;
+            }
             if std::mem::replace(&mut opened_in, epoch) != epoch {
                 connection = None;
             }
-            match self.exchange(&mut connection, &ops).await {
+            let replies = self.exchange(&mut connection, &ops).await;
+            self.lane.0.lock().answered(ops.len(), replies.is_ok());
+            match replies {
                 Ok(replies) => {
                     for (answer, reply) in answers.drain(..).zip(replies) {
                         answer.give(reply);
@@ -266,7 +293,7 @@ impl<T: Transport> Worker<T> {
                 }
                 Err(error) => {
                     connection = None;
-                    self.lane.0.lock().epoch += 1;
+
                     for answer in answers.drain(..) {
                         answer.give(Err(error.clone()));
                     }
@@ -278,24 +305,36 @@ impl<T: Transport> Worker<T> {
 
     /// Waits for a batch and gives the lane's epoch, or `None` once the lane has closed.
     async fn next_batch(&self, ops: &mut Vec<T::Op>, answers: &mut Vec<Answer<T>>) -> Option<u64> {
-        poll_fn(|cx| {
+        let early = poll_fn(|cx| {
             let mut state = self.lane.0.lock();
             if state.closed {
                 return Poll::Ready(None);
             }
-            state.summoned = false;
-            state.take(self.limits.batch, ops, answers);
-            if ops.is_empty() {
-                state.idle[self.index] = Some(cx.waker().clone());
-                return Poll::Pending;
+            state.summoned = !state.jobs.is_empty();
+            state.idle[self.index] = (!state.summoned).then(|| cx.waker().clone());
+            match state.jobs.len() {
+                0 => Poll::Pending,
+                jobs => Poll::Ready(Some(jobs).filter(|jobs| jobs + CROWD <= state.expected)),
             }
-            state.idle[self.index] = None;
-            let (epoch, helper) = (state.epoch, state.summon());
-            drop(state);
-            helper.into_iter().for_each(Waker::wake);
-            Poll::Ready(Some(epoch))
-        })
-        .await
+        });
+        // The first of a crowd would otherwise take up the connections, with one operation each.
+        let early = early.await;
+        if early.is_some() {
+            requeue().await;
+        }
+        let mut state = self.lane.0.lock();
+        if state.closed {
+            return None;
+        }
+        if early.is_some_and(|jobs| state.jobs.len() <= jobs) {
+            state.expected = 0;
+        }
+        state.take(self.limits.batch, ops, answers);
+        state.summoned = false;
+        let (epoch, helper) = (state.epoch, state.summon());
+        drop(state);
+        helper.into_iter().for_each(Waker::wake);
+        Some(epoch)
     }
 
     async fn exchange(
@@ -320,4 +359,18 @@ impl<T: Transport> Drop for Worker<T> {
     fn drop(&mut self) {
         self.lane.close();
     }
+}
+
+/// Goes to the back of the runtime's queue. After tokio's `yield_now`, no other thread could take
+/// this task, so one that blocked this thread would stall the lane.
+async fn requeue() {
+    let mut queued = false;
+    poll_fn(|cx| {
+        if std::mem::replace(&mut queued, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }

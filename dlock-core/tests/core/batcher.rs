@@ -3,6 +3,7 @@ use dlock_core::backend::{Batcher, Limits, Transport};
 use dlock_core::{Error, ErrorKind, Result};
 use futures_util::future::{join_all, try_join_all};
 use parking_lot::Mutex;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use tokio::runtime::Builder;
 
@@ -77,4 +78,21 @@ fn each_runtime_has_its_own_connection() {
     assert_eq!(kind(idle.block_on(stranded)), ErrorKind::Unavailable);
     assert_eq!(runtime().block_on(async { batcher.submit("op").await }).unwrap(), 1);
     assert_eq!(idle.block_on(async { batcher.submit("op").await }).unwrap(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_crowd_that_comes_back_is_shared_evenly_and_waits_for_no_connection() {
+    let batcher = Arc::new(Batcher::new(
+        Echo::default(),
+        Limits { batch: 1000, in_flight: 2, timeout: secs(1) },
+    ));
+    let caller = |batcher: Arc<Batcher<Echo>>| async move {
+        for _ in 0..10 {
+            batcher.submit("op").await.unwrap();
+        }
+    };
+    let callers = (0..200).map(|_| tokio::spawn(caller(batcher.clone())));
+    assert_eq!(timed(try_join_all(callers)).await.1, ms(10));
+    let sizes: Vec<_> = batcher.transport().batches.lock().iter().map(Vec::len).collect();
+    assert_eq!(sizes, [100; 20]);
 }
