@@ -5,7 +5,7 @@ use super::summary::Line;
 
 const WIDTH: f64 = 760.0;
 /// The plot's left, right and top edges.
-const PLOT: (f64, f64, f64) = (240.0, 740.0, 72.0);
+const PLOT: (f64, f64, f64) = (290.0, 745.0, 72.0);
 const ROW: f64 = 20.0;
 /// These show on light and dark pages alike, so the chart needs no background.
 const INK: &str = "#7d8590";
@@ -26,9 +26,11 @@ pub(super) fn svg(lines: &[Line]) -> String {
             let (ratio, colour) = (line.ratio, if line.ratio < 1.0 { SLOWER } else { FASTER });
             let style = format!(r#"text-anchor="end" font-weight="bold" fill="{colour}""#);
             marks.push(text(115.0, y + 14.0, "", &line.workload.to_string()));
-            marks.push(text(left - 15.0, y + 14.0, &style, &report::ratio(ratio)));
+            marks.push(text(225.0, y + 14.0, &style, &report::ratio(ratio)));
             marks.push(bar(x(ratio.min(1.0))..x(ratio.max(1.0)), y + 4.0..y + 16.0, colour));
             marks.extend(line.target.map(|target| diamond(x(target), y + 10.0)));
+            let missed = line.target.filter(|&target| ratio < target);
+            marks.extend(missed.map(|_| text(233.0, y + 14.0, "", "missed")));
             y += ROW;
         }
         y += ROW / 2.0;

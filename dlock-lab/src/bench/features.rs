@@ -101,7 +101,7 @@ async fn calls(locks: Locker, args: &Args) -> Result<Rows> {
 fn dlock_command() -> Result<PathBuf> {
     let path = std::env::current_exe()?.with_file_name("dlock");
     if !path.exists() {
-        let mut cargo = Command::new(env!("CARGO"));
+        let mut cargo = Command::new("cargo");
         cargo.current_dir(env!("CARGO_MANIFEST_DIR"));
         cargo.args(["build", "-p", "dlock-cli", "--features", "etcd"]);
         if !cargo.args((!cfg!(debug_assertions)).then_some("--release")).status()?.success() {
