@@ -22,7 +22,7 @@ CREATE TABLE IF NOT EXISTS dlock_tickets (
     name varbinary(577) NOT NULL,
     id binary(16) NOT NULL,
     holder varbinary(512) NOT NULL,
-    KEY by_name (name)
+    KEY by_name (name, seq, permits)
 ) ENGINE = InnoDB;
 
 CREATE TABLE IF NOT EXISTS dlock_gates (

@@ -1,16 +1,17 @@
 //! The `DistributedLock` that a `Locker` drives.
 
 use crate::batch::{Op, Reply, Sender};
-use crate::client::{Client, Note, unanswered};
+use crate::client::{Client, Note, unanswered, verdict};
 use crate::dialect::Dialect;
+use crate::hasty::Hasty;
 use crate::settings::{Settings, check_prefix, with_prefix};
 use crate::watches::Watches;
 use dlock_core::backend::{
     Batcher, Capabilities, DistributedLock, Endpoint, Host, Landing, Lease, Limits, Notices,
-    Sessions, Ticket, Turn, async_trait,
+    Removal, Sessions, Ticket, Turn, async_trait,
 };
 use dlock_core::{Error, Key, LockInfo, Mode, Page, Result};
-use futures_util::future::try_join_all;
+use parking_lot::Mutex;
 use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -22,7 +23,7 @@ const BATCH: usize = 256;
 /// A client of one database.
 pub struct SqlBackend<D: Dialect> {
     sessions: Sessions<Client<D>>,
-    tasks: [AbortHandle; 2],
+    tasks: [AbortHandle; 3],
 }
 
 impl<D: Dialect> SqlBackend<D> {
@@ -39,25 +40,30 @@ impl<D: Dialect> SqlBackend<D> {
         let options = D::options(&mut endpoint)?;
         endpoint.finish()?;
         let (host, limit) = (Host::library(), settings.timeout);
-        let watches = Arc::new(Watches::default());
-        let sender = || Sender::<D> {
+        let (watches, hasty) = (Arc::new(Watches::default()), Arc::new(Hasty::default()));
+        let sender = |spare| Sender::<D> {
             options: options.clone(),
             settings: settings.clone(),
             watches: watches.clone(),
+            hasty: hasty.clone(),
+            spare: Mutex::new(spare),
         };
-        let first = sender();
+        let first = sender(None);
         let prepare =
             async move { timeout(limit, D::prepare(&first.options, &first.settings)).await };
         let Ok(Ok(prepared)) = host.spawn(prepare).await else {
             return Err(Error::unavailable(format!("{endpoint} did not answer within {limit:?}")));
         };
-        prepared?;
+        let mut spares = prepared?;
         let limits = Limits { batch: BATCH, in_flight: 2, timeout: limit };
-        let (batcher, renewals) =
-            (Arc::new(Batcher::new(sender(), limits)), Batcher::new(sender(), limits));
+        let (batcher, renewals) = (
+            Arc::new(Batcher::new(sender(spares.pop()), limits)),
+            Batcher::new(sender(spares.pop()), limits),
+        );
         let sweeper = host.spawn(sweep(Arc::downgrade(&batcher), settings.sweep));
         let listener = host.spawn(D::listen(options, settings, watches));
-        let tasks = [sweeper.abort_handle(), listener.abort_handle()];
+        let settler = host.spawn(hasty.settle(Arc::downgrade(&batcher)));
+        let tasks = [sweeper, listener, settler].map(|task| task.abort_handle());
         Ok(Self { sessions: Sessions::new(Client { batcher, renewals }, limit), tasks })
     }
 
@@ -73,11 +79,11 @@ impl<D: Dialect> SqlBackend<D> {
 
     async fn add(&self, ticket: &Ticket, queues: bool) -> Result<Turn> {
         let session = self.sessions.get(rounded(ticket.lease())).await?;
-        let record = self.client().record(ticket.key(), ticket.id());
+        let record = self.client().record(ticket.key(), ticket.id(), session.0);
         ticket.set_note(Note { record: record.clone(), session: session.clone() });
         // Read before the send: a later renewal may have committed after others saw the lease expire.
         let known = Some(session.lease());
-        let op = Op::Enter { ticket: ticket.clone(), record, lease: session.0, queues };
+        let op = Op::Enter { ticket: ticket.clone(), record, queues };
         let mut turn = session.guard(ticket, Landing::Late, self.turn(op)).await?;
         match &mut turn {
             Turn::Granted { lease, .. } | Turn::Queued { lease, .. } => *lease = known,
@@ -103,6 +109,11 @@ impl<D: Dialect> SqlBackend<D> {
             op => self.client().ask(op).await,
         }
     }
+}
+
+fn removal_of<D: Dialect>(ticket: &Ticket, note: &Note<D>) -> Op {
+    let front = ticket.mode() == Mode::Exclusive && ticket.was_granted();
+    Op::Remove { record: note.record.clone(), front }
 }
 
 /// Rounds up to two significant digits, so that leases of many lengths share a few rows.
@@ -153,15 +164,23 @@ impl<D: Dialect> DistributedLock for SqlBackend<D> {
     async fn renew(&self, tickets: &[Ticket]) -> Vec<Result<Option<Lease>>> {
         let note = Ticket::note::<Note<D>>;
         let find = |_, tickets: Vec<_>| {
-            let ask = |note: &Note<D>| self.client().ask(Op::IsPresent(note.record.clone()));
-            try_join_all(tickets.into_iter().filter_map(note).map(ask))
+            let at = |ticket| note(ticket)?.record.at();
+            self.client().present(tickets.into_iter().map(at).collect())
         };
         self.sessions.renew(tickets, |ticket| Some(&*note(ticket)?.session), find).await
     }
 
     async fn remove(&self, ticket: &Ticket) -> Result<bool> {
-        let front = ticket.mode() == Mode::Exclusive && ticket.was_granted();
-        self.ask(ticket, |note| Op::Remove { record: note.record.clone(), front }).await
+        self.ask(ticket, |note| removal_of(ticket, note)).await
+    }
+
+    fn start_removal(&self, removal: Removal) {
+        // If this fails, the `Locker` calls `remove`, which has the session look after the ticket.
+        if let Some(op) =
+            removal.ticket().note::<Note<D>>().map(|note| removal_of(removal.ticket(), note))
+        {
+            self.client().batcher.submit_then(op, |reply| removal.finish(reply.and_then(verdict)));
+        }
     }
 
     async fn is_marked(&self, ticket: &Ticket) -> Result<bool> {
@@ -200,8 +219,10 @@ impl<D: Dialect> DistributedLock for SqlBackend<D> {
     async fn close(&self) {
         self.tasks.iter().for_each(AbortHandle::abort);
         self.sessions.close().await;
-        self.client().batcher.disconnect();
-        self.client().renewals.disconnect();
+        for batcher in [&*self.client().batcher, &self.client().renewals] {
+            batcher.transport().spare.lock().take();
+            batcher.disconnect();
+        }
     }
 }
 

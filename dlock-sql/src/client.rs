@@ -2,12 +2,12 @@
 
 use crate::batch::{Op, Reply, Sender};
 use crate::dialect::{At, Dialect};
+use crate::pace::Pace;
 use crate::settings::Settings;
 use crate::watches::Watches;
 use dlock_core::backend::{Batcher, Session, SessionServer, TicketId};
 use dlock_core::{Error, Key, Result};
 use parking_lot::Mutex;
-use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -15,10 +15,12 @@ use std::time::Duration;
 pub struct Record {
     pub id: TicketId,
     pub name: Vec<u8>,
+    pub lease: i64,
     /// Known once the row has been read back.
     pub seq: OnceLock<i64>,
-    /// How many tickets were ahead of it at its last poll.
-    pub ahead: AtomicUsize,
+    /// Decided by whichever comes first: a pin, or the ticket's removal.
+    pub pinnable: OnceLock<bool>,
+    pub pace: Mutex<Pace>,
     pub watching: Mutex<Vec<i64>>,
     pub watches: Arc<Watches>,
     pub settings: Arc<Settings>,
@@ -31,8 +33,8 @@ pub struct Note<D: Dialect> {
 }
 
 impl Record {
-    pub fn at(&self) -> Option<At<'_>> {
-        Some(At { name: &self.name, seq: *self.seq.get()? })
+    pub fn at(&self) -> Option<At> {
+        Some(At { seq: *self.seq.get()?, lease: self.lease })
     }
 
     pub fn stop_watching(&self) {
@@ -53,13 +55,15 @@ pub struct Client<D: Dialect> {
 }
 
 impl<D: Dialect> Client<D> {
-    pub fn record(&self, key: &Key, id: TicketId) -> Arc<Record> {
+    pub fn record(&self, key: &Key, id: TicketId, lease: i64) -> Arc<Record> {
         let Sender { settings, watches, .. } = &**self.batcher.transport();
         Arc::new(Record {
             id,
             name: settings.name(key.as_str()),
+            lease,
             seq: OnceLock::new(),
-            ahead: AtomicUsize::new(0),
+            pinnable: OnceLock::new(),
+            pace: Mutex::default(),
             watching: Mutex::default(),
             watches: watches.clone(),
             settings: settings.clone(),
@@ -69,10 +73,17 @@ impl<D: Dialect> Client<D> {
     /// Submits at once, so that calls made together share a batch.
     pub fn ask(&self, op: Op) -> impl Future<Output = Result<bool>> + use<D> {
         let reply = match op {
-            Op::OpenLease(..) | Op::ExtendLease(..) | Op::IsPresent(_) => self.renewals.submit(op),
+            Op::OpenLease(..) | Op::ExtendLease(..) => self.renewals.submit(op),
             _ => self.batcher.submit(op),
         };
         async { reply.await.and_then(verdict) }
+    }
+
+    /// Says of each ticket whether it is still stored.
+    pub async fn present(&self, tickets: Vec<Option<At>>) -> Result<Vec<bool>> {
+        let op = Op::Present(tickets.iter().flatten().copied().collect());
+        let Reply::Found(found) = self.renewals.submit(op).await? else { return Err(unanswered()) };
+        Ok(tickets.iter().map(|at| at.is_some_and(|at| found.contains(&at.seq))).collect())
     }
 }
 
@@ -102,8 +113,10 @@ impl<D: Dialect> SessionServer for Client<D> {
         self.ask(Op::ExtendLease(id, length)).await
     }
 
-    async fn evict(&self, _: &Self::Session, key: &Key, id: TicketId) -> Result<bool> {
-        self.ask(Op::Remove { record: self.record(key, id), front: false }).await
+    async fn evict(&self, &(lease, _): &Self::Session, key: &Key, id: TicketId) -> Result<bool> {
+        let record = self.record(key, id, lease);
+        record.pinnable.get_or_init(|| true);
+        self.ask(Op::Remove { record, front: false }).await
     }
 
     async fn close(&self, (id, _): Self::Session) {

@@ -20,22 +20,41 @@ pub trait Done<T>: Future<Output = sqlx::Result<T>> + Send {}
 
 impl<T, F: Future<Output = sqlx::Result<T>> + Send> Done<T> for F {}
 
-/// Names a stored ticket.
-#[derive(Clone, Copy)]
-pub struct At<'a> {
-    pub name: &'a [u8],
+/// Names a stored ticket. The lease tells it from a stranger's that was given the same number by a
+/// database that has lost commits.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct At {
     pub seq: i64,
+    pub lease: i64,
 }
 
 pub struct NewTicket<'a> {
     pub name: &'a [u8],
     pub ticket: &'a Ticket,
     pub lease: i64,
+    /// It stays if it is not granted, and can hear announcements.
+    pub waits: bool,
+    /// The index of its key's span.
+    pub span: usize,
 }
 
-/// A stored ticket: name, seq, id, permits, holder, age, and lease left. Times are microseconds,
-/// and the lease left is zero for a ticket that has expired or ended.
-pub type TicketRow = (Vec<u8>, i64, Vec<u8>, i32, Vec<u8>, i64, i64);
+/// A part of a key's queue: its first ticket, and the `most` tickets that end at `last`.
+#[derive(Clone, Copy)]
+pub struct Span<'a> {
+    pub name: &'a [u8],
+    pub last: i64,
+    pub most: i64,
+}
+
+impl<'a> Span<'a> {
+    pub fn whole(name: &'a [u8]) -> Self {
+        Self { name, last: i64::MAX, most: i64::MAX }
+    }
+}
+
+/// A stored ticket: the index of its span, seq, lease, id, permits, holder, awaited, age, and lease
+/// left. Times are microseconds, and none is left for a ticket that has expired or ended.
+pub type TicketRow = (i32, i64, i64, Vec<u8>, i32, Vec<u8>, bool, i64, i64);
 
 /// One of dlock's own connections.
 pub struct Link<D: sqlx::Database> {
@@ -46,17 +65,20 @@ pub struct Link<D: sqlx::Database> {
 pub trait Statements: sqlx::Database {
     const BACKEND: &'static str;
     const SCHEMA: &'static str;
+    /// Whether a crash can undo a [`release`](Self::release) that has not been settled.
+    const HASTY: bool = false;
 
     type Options: Clone + Send + Sync + 'static;
 
     /// Takes the dialect's part of the URL.
     fn options(endpoint: &mut Endpoint) -> Result<Self::Options>;
 
-    /// Refuses an unsafe server, and creates the tables if they are missing.
+    /// Refuses an unsafe server, and creates the tables if they are missing. Gives the connections
+    /// that it opened for that.
     fn prepare(
         options: &Self::Options,
         settings: &Arc<Settings>,
-    ) -> impl Future<Output = Result<()>> + Send;
+    ) -> impl Future<Output = Result<Vec<Link<Self>>>> + Send;
 
     /// Opens a connection for the statements below.
     fn connect(
@@ -78,29 +100,50 @@ pub trait Statements: sqlx::Database {
     /// Says whether the lease was still live. A length of zero ends it.
     fn extend_lease(link: &mut Link<Self>, id: i64, length: Duration) -> impl Done<bool>;
 
-    /// Adds tickets. It locks their [`gates`] in order before it draws any `seq`, so one key's
-    /// tickets become visible in the order of their numbers.
-    fn insert(link: &mut Link<Self>, tickets: &[NewTicket]) -> impl Done<()>;
+    /// Adds tickets, and reads their keys' spans with them in. It locks their [`gates`] in order
+    /// before it draws any `seq` or reads, so one key's tickets become visible in the order of their
+    /// numbers.
+    fn insert(
+        link: &mut Link<Self>,
+        tickets: &[NewTicket],
+        spans: &[Span],
+    ) -> impl Done<Vec<TicketRow>>;
 
-    /// Every ticket of these keys, in any order.
-    fn read(link: &mut Link<Self>, names: &[&[u8]]) -> impl Done<Vec<TicketRow>>;
+    /// The tickets of each span, in any order and perhaps twice. A span may be given further back
+    /// than was asked, but never with a gap.
+    fn read(link: &mut Link<Self>, spans: &[Span]) -> impl Done<Vec<TicketRow>>;
+
+    /// How many exclusive tickets are ahead of this one. Only waiters that always poll need it.
+    fn writers_ahead(_: &mut Link<Self>, _name: &[u8], _: At) -> impl Done<i64> {
+        async { Ok(0) }
+    }
 
     /// Those of the tickets that are stored and have not ended.
     fn present(link: &mut Link<Self>, tickets: &[At]) -> impl Done<Vec<i64>>;
 
-    /// Deletes those of the tickets that no transaction has locked, and gives them. Each comes with
-    /// what to announce if it is awaited.
-    fn delete(link: &mut Link<Self>, tickets: &[(At, String)]) -> impl Done<Vec<i64>>;
+    /// Deletes those of the tickets that no transaction has locked, and gives them. Those that are
+    /// awaited are announced, and `fronts` are known to have had no ticket ahead.
+    fn delete(link: &mut Link<Self>, tickets: &[At], fronts: &[i64]) -> impl Done<Vec<i64>>;
+
+    /// As `delete`, for tickets that cannot be pinned and whose owner has done with them. It waits
+    /// for locked rows, in the order of their numbers.
+    fn release(link: &mut Link<Self>, tickets: &[At], fronts: &[i64]) -> impl Done<Vec<i64>>;
+
+    /// Makes the release of these tickets durable, repeating it if a crash has undone it.
+    fn settle(_: &mut Link<Self>, _: &[At]) -> impl Done<()> {
+        async { Ok(()) }
+    }
 
     /// Records that these tickets may be deleted by anyone, once they are no longer pinned.
     fn end(link: &mut Link<Self>, tickets: &[At]) -> impl Done<()>;
 
-    /// Has these tickets' deletion announced, and gives those that were there and had not ended.
-    fn await_tickets(_: &mut Link<Self>, _: &[At]) -> impl Done<Vec<i64>> {
-        async { Ok(Vec::new()) }
+    /// Flags as awaited by this client those of the tickets that nobody is changing.
+    fn await_tickets(_: &mut Link<Self>, _: &[At]) -> impl Done<()> {
+        async { Ok(()) }
     }
 
-    fn announce(_: &mut Link<Self>, _news: &[String]) -> impl Done<()> {
+    /// Tells every client.
+    fn announce(_: &mut Link<Self>, _news: &str) -> impl Done<()> {
         async { Ok(()) }
     }
 
@@ -114,8 +157,8 @@ pub trait Statements: sqlx::Database {
     fn names(link: &mut Link<Self>, start: &[u8], end: &[u8], most: i64)
     -> impl Done<Vec<Vec<u8>>>;
 
-    /// Up to `most` tickets that have expired or ended.
-    fn dead(link: &mut Link<Self>, most: i64) -> impl Done<Vec<(Vec<u8>, i64)>>;
+    /// The seq and lease of up to `most` tickets that have expired or ended.
+    fn dead(link: &mut Link<Self>, most: i64) -> impl Done<Vec<(i64, i64)>>;
 
     /// Deletes up to `most` each of expired leases, expired marks and needless endings, and gives
     /// how many it deleted in all.
@@ -137,6 +180,14 @@ pub fn gates(tickets: &[NewTicket]) -> Vec<i32> {
     gates.sort_unstable();
     gates.dedup();
     gates
+}
+
+/// The tickets' numbers, and their leases without repeats.
+pub fn columns(tickets: &[At]) -> (Vec<i64>, Vec<i64>) {
+    let (seqs, mut leases): (_, Vec<_>) = tickets.iter().map(|at| (at.seq, at.lease)).unzip();
+    leases.sort_unstable();
+    leases.dedup();
+    (seqs, leases)
 }
 
 /// The `permits` column: -1 for exclusive, 0 for shared, or the number of permits.

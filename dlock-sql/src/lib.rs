@@ -8,8 +8,10 @@ mod batch;
 mod client;
 mod dialect;
 mod errors;
+mod hasty;
 #[cfg(feature = "mysql")]
 mod mysql;
+mod pace;
 mod pin;
 #[cfg(feature = "postgres")]
 mod postgres;

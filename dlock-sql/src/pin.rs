@@ -37,7 +37,10 @@ impl PinTo for &Held {
                 return Err(Error::new(ErrorKind::Unsupported, message).for_key(ticket.key()));
             };
             let id = ticket.id().uuid();
-            let pinned = D::pin(transaction, &record.settings, at, id.as_bytes()).await;
+            let pinned = match record.pinnable.get_or_init(|| true) {
+                true => D::pin(transaction, &record.settings, at, id.as_bytes()).await,
+                false => Ok(false),
+            };
             if !pinned.map_err(|error| convert(error).for_key(ticket.key()))? {
                 let message = "the transaction does not see the lock: it is lost, or the transaction is on \
                                another database, or has a snapshot from before the lock was asked for";

@@ -10,6 +10,8 @@ const DEFAULT_PREFIX: &str = "dlock_";
 
 pub struct Settings {
     pub prefix: String,
+    /// Names the client's own channel, and is above zero. Clients that share one only hear more.
+    pub client: i32,
     pub timeout: Duration,
     pub sweep: Duration,
     pub pin_limit: Duration,
@@ -30,6 +32,7 @@ impl Settings {
         };
         Ok(Self {
             prefix,
+            client: (uuid::Uuid::new_v4().as_fields().0 >> 1).max(1) as i32,
             sweep: span("sweep", Duration::from_secs(30))?,
             pin_limit: span("pin_limit", Duration::from_secs(600))?,
             allow_non_durable: endpoint.take_parsed("allow_non_durable")?.unwrap_or(false),

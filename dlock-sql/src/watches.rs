@@ -7,15 +7,32 @@ use dlock_core::Key;
 use dlock_core::backend::{Notices, TicketId};
 use foldhash::HashMap;
 use parking_lot::Mutex;
+use std::collections::VecDeque;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+/// How many announcements are remembered for the reads in flight.
+#[cfg(feature = "postgres")]
+const MEMORY: usize = 1024;
 
 #[derive(Default)]
 pub struct Watches {
     pub notices: OnceLock<Notices>,
     listening: AtomicBool,
-    by_blocker: Mutex<HashMap<i64, HashMap<TicketId, Watch>>>,
+    state: Mutex<State>,
 }
+
+#[derive(Default)]
+struct State {
+    by_blocker: HashMap<i64, HashMap<TicketId, Watch>>,
+    /// The tickets that were announced last, newest first.
+    recent: VecDeque<i64>,
+    heard: usize,
+}
+
+/// How many announcements had been heard at some time.
+#[derive(Clone, Copy)]
+pub struct Cursor(usize);
 
 /// A waiter's interest in one ticket ahead of it. Tickets ahead only ever leave, so what was judged
 /// when the queue was read still holds when the news comes.
@@ -28,31 +45,27 @@ pub struct Watch {
     pub granted_if_front: bool,
 }
 
-pub fn gone(seq: i64, front: bool) -> String {
-    format!("{} {seq}", if front { "front" } else { "gone" })
-}
-
-#[cfg(feature = "postgres")]
-pub fn ended(seq: i64) -> String {
-    format!("ended {seq}")
-}
-
 pub fn forced(id: &[u8], key: &str) -> String {
     format!("forced {} {}", hex::encode(id), hex::encode(key))
 }
 
 impl Watches {
-    pub fn is_listening(&self) -> bool {
-        self.listening.load(SeqCst)
+    /// Take this before a read. It is `None` while announcements are not heard.
+    pub fn cursor(&self) -> Option<Cursor> {
+        self.listening.load(SeqCst).then(|| Cursor(self.state.lock().heard))
     }
 
-    pub fn watch(&self, blocker: i64, waiter: TicketId, watch: Watch) {
-        self.by_blocker.lock().entry(blocker).or_default().insert(waiter, watch);
+    /// Says `false` if the blocker may have been announced since the cursor, and so in vain.
+    pub fn watch(&self, since: Cursor, blocker: i64, waiter: TicketId, watch: Watch) -> bool {
+        let mut state = self.state.lock();
+        state.by_blocker.entry(blocker).or_default().insert(waiter, watch);
+        let news = state.heard.wrapping_sub(since.0);
+        news <= state.recent.len() && !state.recent.iter().take(news).any(|seq| *seq == blocker)
     }
 
     pub fn unwatch(&self, blockers: &[i64], waiter: TicketId) {
         for blocker in blockers {
-            let mut all = self.by_blocker.lock();
+            let all = &mut self.state.lock().by_blocker;
             if let Some(waiters) = all.get_mut(blocker) {
                 waiters.remove(&waiter);
                 if waiters.is_empty() {
@@ -80,7 +93,12 @@ impl Watches {
             notices.gone(str::from_utf8(&hex::decode(key).ok()?).ok()?, id.parse().ok()?);
             return Some(());
         }
-        let waiters = self.by_blocker.lock().remove(&subject.parse().ok()?)?;
+        let (seq, mut state) = (subject.parse().ok()?, self.state.lock());
+        state.recent.truncate(MEMORY - 1);
+        state.recent.push_front(seq);
+        state.heard = state.heard.wrapping_add(1);
+        let waiters = state.by_blocker.remove(&seq)?;
+        drop(state);
         for (id, Watch { key, order, granted_if_gone, granted_if_front }) in waiters {
             match kind {
                 "gone" if granted_if_gone => notices.granted(key.as_str(), id, order),

@@ -1,6 +1,7 @@
 //! What is stored and sent, which every release must agree on.
 
 use crate::support::*;
+use dlock::Locker;
 use dlock_sql::LockIn;
 use dlock_sql::sqlx::{Postgres, postgres::PgListener};
 use futures_util::future::join_all;
@@ -34,12 +35,7 @@ async fn renewal_goes_on_while_entries_wait_at_a_gate<D: Db>() {
     let locks = client(&site.url("namespace=gate")).await;
     let held = locks.lock("held").lease(LEASE).await.unwrap();
     // The gate of `gate:k`, which is its CRC-32 modulo 1024.
-    let (mut tx, gate) = (site.begin(COMMITTED).await, 21);
-    let close = D::either(
-        format!("SELECT pg_advisory_xact_lock(1684824939, {gate})"),
-        format!("SELECT id FROM ~gates WHERE id = {gate} FOR UPDATE"),
-    );
-    site.run_on(&mut tx, &close).await;
+    let tx = site.close_gate(21).await;
     // Blocking calls are sent from the thread that also renews.
     let mut entries = Vec::new();
     for _ in 0..3 {
@@ -88,21 +84,36 @@ async fn what_has_expired_is_swept<D: Db>() {
 #[tokio::test]
 async fn a_release_is_announced_only_if_someone_waits() {
     let site = Site::<Postgres>::new();
-    let (a, b) = (site.client().await, site.client().await);
+    let (a, b, c) = (site.client().await, site.client().await, site.client().await);
     let mut listener = PgListener::connect_with(&site.pool).await.unwrap();
-    listener.listen(&format!("{}news", site.prefix)).await.unwrap();
+    let channel = |client: &str| format!("{}news{client}", site.prefix);
+    listener.listen(&channel("0")).await.unwrap();
+    let waiters = async || site.run("SELECT waiter FROM ~tickets WHERE waiter >= 0").await;
     let unwanted = take(&a, "k").await;
-    assert!(is_busy(&b, "k").await);
+    assert!(is_busy(&b, "k").await && waiters().await.is_empty());
     unwanted.release().await.unwrap();
 
-    let wanted = take(&a, "k").await;
-    let order = wanted.token().get() >> 8;
-    let release = async {
-        let awaited = async || site.run("SELECT seq FROM ~tickets WHERE awaited").await.len() == 1;
-        eventually("the ticket is awaited", awaited).await;
-        sleep(Duration::from_millis(200)).await;
-        wanted.release().await.unwrap();
-    };
-    let _next = tokio::join!(release, take(&b, "k"));
-    assert_eq!(promptly(listener.recv()).await.unwrap().payload(), format!("front {order}"));
+    // One waiter is told on its own channel, and several on the channel of all.
+    for (readers, channel_of_all) in [(vec![&b], false), (vec![&b, &c], true)] {
+        let wanted = take(&a, "k").await;
+        let news = format!("front {}", wanted.token().order());
+        let release = async {
+            let flagged = async || waiters().await.iter().any(|id| (id == "0") == channel_of_all);
+            eventually("the ticket is awaited", flagged).await;
+            let expected = channel(&waiters().await[0]);
+            listener.listen(&expected).await.unwrap();
+            wanted.release().await.unwrap();
+            let heard = promptly(listener.recv()).await.unwrap();
+            assert_eq!((heard.channel(), heard.payload()), (&*expected, &*news));
+        };
+        let read = async |locks: &&Locker| {
+            promptly(locks.lock("k").shared().wait_forever())
+                .await
+                .unwrap()
+                .release()
+                .await
+                .unwrap();
+        };
+        tokio::join!(release, join_all(readers.iter().map(read)));
+    }
 }

@@ -5,5 +5,6 @@ mod connect;
 mod example;
 mod layout;
 mod pinning;
+mod queues;
 mod recovery;
 mod support;

@@ -2,6 +2,7 @@
 
 use crate::support::*;
 use dlock_lab::clock;
+use dlock_sql::sqlx::{Connection, PgConnection, Postgres};
 use dlock_sql::{LockIn, PinTo};
 use rustix::process::{Pid, Signal, kill_process};
 use std::io::{BufRead, BufReader};
@@ -84,6 +85,41 @@ async fn holders_and_tokens_survive_a_crash<D: Db>() {
         held.release().await.unwrap();
     };
     assert!(tokio::join!(release, take(&b, "held")).1.token() > last);
+}
+
+#[tokio::test]
+async fn a_release_becomes_durable_even_if_a_crash_undoes_it() {
+    // With no background work, only the log's writer flushes a commit that did not wait.
+    let server = dlock_lab::servers::Postgres::start_with(&["autovacuum=off"]);
+    let (a, b) = (client(&server.url()).await, client(&server.url()).await);
+    // No renewal of so long a lease flushes the log during the test.
+    let hold = |key| a.lock(key).lease(Duration::from_secs(600));
+    let (flushed, undone) = (hold("flushed").await.unwrap(), hold("undone").await.unwrap());
+    let mut admin = PgConnection::connect(&server.url()).await.unwrap();
+    let mut ask = async |sql: &str| Postgres::run(&mut admin, sql).await.unwrap().remove(0);
+    let writer = ask("SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'").await;
+    let writer = Stopped(Pid::from_raw(writer.parse().unwrap()).unwrap());
+    kill_process(writer.0, Signal::STOP).unwrap();
+
+    let before = ask("SELECT pg_current_wal_insert_lsn()").await;
+    flushed.release().await.unwrap();
+    let sql = format!("SELECT pg_current_wal_flush_lsn() > '{before}'");
+    eventually("the log is flushed", async || ask(&sql).await == "t").await;
+
+    undone.release().await.unwrap();
+    drop(writer);
+    let crashed = async || Postgres::run(&mut admin, "SELECT 1").await.is_err();
+    eventually("the server crashes", crashed).await;
+    take(&b, "undone").await.release().await.unwrap();
+}
+
+/// A stopped process of the server. Its end crashes the server, which restarts by itself.
+struct Stopped(Pid);
+
+impl Drop for Stopped {
+    fn drop(&mut self) {
+        let _ = kill_process(self.0, Signal::KILL);
+    }
 }
 
 async fn a_dead_clients_open_connections_keep_nothing<D: Db>() {

@@ -126,6 +126,17 @@ impl<D: Db> Site<D> {
         D::run(connection, &sql.replace('~', &self.prefix)).await.unwrap()
     }
 
+    /// Stops entries until the transaction ends. PostgreSQL's sites share their gates.
+    pub async fn close_gate(&self, gate: u32) -> Transaction<'static, D> {
+        let mut tx = self.begin(COMMITTED).await;
+        let close = D::either(
+            format!("SELECT pg_advisory_xact_lock(1684824939, {gate})"),
+            format!("SELECT id FROM ~gates WHERE id = {gate} FOR UPDATE"),
+        );
+        self.run_on(&mut tx, &close).await;
+        tx
+    }
+
     pub async fn begin(&self, level: &str) -> Transaction<'static, D> {
         let sql = D::either(
             format!("BEGIN ISOLATION LEVEL {level}"),

@@ -2,17 +2,21 @@
 
 mod leaving;
 mod queues;
+mod turns;
 
 use crate::client::{Record, unanswered};
 use crate::dialect::{At, Dialect, Link};
 use crate::errors::convert;
+use crate::hasty::Hasty;
 use crate::settings::Settings;
 use crate::watches::Watches;
-use dlock_core::backend::{Ticket, Transport, Turn};
+use dlock_core::backend::{Host, Ticket, Transport, Turn};
 use dlock_core::{Key, LockInfo, Page, Result};
 use foldhash::{HashMap, HashSet};
+use parking_lot::Mutex;
 use std::sync::Arc;
 use std::time::Duration;
+use tokio::runtime::Handle;
 
 /// The most keys in a page, and the most rows that one statement of a sweep deletes.
 const PAGE: usize = 500;
@@ -23,16 +27,16 @@ pub enum Op {
     Enter {
         ticket: Ticket,
         record: Arc<Record>,
-        lease: i64,
         queues: bool,
     },
     Check(Ticket, Arc<Record>),
-    IsPresent(Arc<Record>),
+    Present(Vec<At>),
     /// `front` says that no ticket is ahead of this one.
     Remove {
         record: Arc<Record>,
         front: bool,
     },
+    Settle(Vec<At>),
     IsMarked(Arc<Record>),
     Mark {
         record: Arc<Record>,
@@ -53,6 +57,7 @@ pub enum Reply {
     Verdict(bool),
     /// With no lease, which is the session's to give.
     Turn(Turn),
+    Found(HashSet<i64>),
     Lock(Box<LockInfo>),
     Page(Box<Page>),
 }
@@ -61,6 +66,9 @@ pub struct Sender<D: Dialect> {
     pub options: D::Options,
     pub settings: Arc<Settings>,
     pub watches: Arc<Watches>,
+    pub hasty: Arc<Hasty>,
+    /// A connection that is already open, on the library's runtime.
+    pub spare: Mutex<Option<Link<D>>>,
 }
 
 impl<D: Dialect> Transport for Sender<D> {
@@ -69,12 +77,17 @@ impl<D: Dialect> Transport for Sender<D> {
     type Connection = Link<D>;
 
     async fn connect(&self) -> Result<Link<D>> {
-        D::connect(&self.options, &self.settings).await
+        let at_home = Handle::current().id() == Host::library().runtime().id();
+        let spare = self.spare.lock().take_if(|_| at_home);
+        match spare {
+            Some(link) => Ok(link),
+            None => D::connect(&self.options, &self.settings).await,
+        }
     }
 
     async fn send(&self, link: &mut Link<D>, ops: &[Op]) -> Result<Vec<Result<Reply>>> {
         let replies = ops.iter().map(|_| None).collect();
-        let mut batch = Batch { link, watches: &self.watches, ops, replies };
+        let mut batch = Batch { link, watches: &self.watches, hasty: &self.hasty, ops, replies };
         batch.run().await.map_err(convert)?;
         Ok(batch.replies.into_iter().map(|reply| reply.ok_or_else(unanswered)).collect())
     }
@@ -83,6 +96,7 @@ impl<D: Dialect> Transport for Sender<D> {
 struct Batch<'a, D: Dialect> {
     link: &'a mut Link<D>,
     watches: &'a Watches,
+    hasty: &'a Hasty,
     ops: &'a [Op],
     replies: Vec<Option<Reply>>,
 }
@@ -92,7 +106,6 @@ impl<'a, D: Dialect> Batch<'a, D> {
         self.marks().await?;
         self.removals().await?;
         self.turns().await?;
-        self.presence().await?;
         for (index, op) in self.ops.iter().enumerate() {
             self.replies[index] = Some(match op {
                 &Op::OpenLease(id, length) => {
@@ -101,6 +114,11 @@ impl<'a, D: Dialect> Batch<'a, D> {
                 }
                 &Op::ExtendLease(id, length) => {
                     Reply::Verdict(D::extend_lease(self.link, id, length).await?)
+                }
+                Op::Present(tickets) => Reply::Found(self.present(tickets).await?),
+                Op::Settle(tickets) => {
+                    D::settle(self.link, tickets).await?;
+                    Reply::Verdict(true)
                 }
                 Op::Inspect(key) => Reply::Lock(Box::new(self.inspect(key).await?)),
                 Op::List { prefix, after } => {
@@ -119,19 +137,7 @@ impl<'a, D: Dialect> Batch<'a, D> {
         self.ops.iter().enumerate().filter_map(|(index, op)| Some((index, choose(op)?))).collect()
     }
 
-    async fn presence(&mut self) -> sqlx::Result<()> {
-        let asked = self.select(|op| match op {
-            Op::IsPresent(record) => record.at(),
-            _ => None,
-        });
-        let present = self.present(&asked.iter().map(|(_, at)| *at).collect::<Vec<_>>()).await?;
-        for (index, at) in asked {
-            self.replies[index] = Some(Reply::Verdict(present.contains(&at.seq)));
-        }
-        Ok(())
-    }
-
-    async fn present(&mut self, tickets: &[At<'_>]) -> sqlx::Result<HashSet<i64>> {
+    async fn present(&mut self, tickets: &[At]) -> sqlx::Result<HashSet<i64>> {
         if tickets.is_empty() {
             return Ok(HashSet::default());
         }

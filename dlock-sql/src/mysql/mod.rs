@@ -1,8 +1,10 @@
 //! MySQL's and MariaDB's statements.
 
+mod read;
 mod setup;
 
-use crate::dialect::{At, Link, NewTicket, Statements, TicketRow, gates, micros, permits};
+use crate::dialect::{At, Link, NewTicket, Span, Statements, TicketRow};
+use crate::dialect::{columns, gates, micros, permits};
 use crate::settings::Settings;
 use dlock_core::Result;
 use dlock_core::backend::Endpoint;
@@ -22,6 +24,17 @@ macro_rules! left {
             WHERE l.id = t.lease AND NOT EXISTS (SELECT 1 FROM dlock_ended e WHERE e.seq = t.seq)), 0)"
     };
 }
+use left;
+
+/// Chooses the tickets that [`Statement::tickets`] binds.
+macro_rules! asked {
+    () => {
+        " dlock_tickets t FORCE INDEX (PRIMARY) WHERE t.seq IN (..) AND t.lease IN (..) "
+    };
+}
+
+/// Above this many tickets, a count that finds them all is cheaper than their rows.
+const MANY: usize = 16;
 
 /// A statement and its parameters.
 struct Statement {
@@ -57,7 +70,8 @@ impl Statement {
     }
 
     fn tickets(self, tickets: &[At]) -> Self {
-        self.list(&tickets.iter().map(|at| at.seq).collect::<Vec<_>>())
+        let (seqs, leases) = columns(tickets);
+        self.list(&seqs).list(&leases)
     }
 
     async fn execute(self, link: &mut Link<MySql>) -> sqlx::Result<u64> {
@@ -84,6 +98,19 @@ impl Statement {
     }
 }
 
+/// Those of the tickets that meet the condition.
+async fn find(link: &mut Link<MySql>, tickets: &[At], condition: &str) -> sqlx::Result<Vec<i64>> {
+    let select = |link: &Link<MySql>, what| {
+        Statement::new(link, &format!("SELECT {what} FROM {} {condition}", asked!()))
+            .tickets(tickets)
+    };
+    let all = [tickets.len() as i64];
+    if tickets.len() > MANY && select(link, "COUNT(*)").column::<i64>(link).await? == all {
+        return Ok(columns(tickets).0);
+    }
+    select(link, "seq").column(link).await
+}
+
 impl Statements for MySql {
     const BACKEND: &'static str = "mysql";
     const SCHEMA: &'static str = include_str!("../../schema/mysql.sql");
@@ -94,7 +121,10 @@ impl Statements for MySql {
         setup::options(endpoint)
     }
 
-    async fn prepare(options: &MySqlConnectOptions, settings: &Arc<Settings>) -> Result<()> {
+    async fn prepare(
+        options: &MySqlConnectOptions,
+        settings: &Arc<Settings>,
+    ) -> Result<Vec<Link<Self>>> {
         setup::prepare(options, settings).await
     }
 
@@ -119,7 +149,11 @@ impl Statements for MySql {
         Ok(update.execute(link).await? == 1)
     }
 
-    async fn insert(link: &mut Link<Self>, tickets: &[NewTicket<'_>]) -> sqlx::Result<()> {
+    async fn insert(
+        link: &mut Link<Self>,
+        tickets: &[NewTicket<'_>],
+        spans: &[Span<'_>],
+    ) -> sqlx::Result<Vec<TicketRow>> {
         // The count is complete, and so every gate is locked, before the first row is made.
         let sql = "INSERT INTO dlock_tickets (name, id, holder, permits, lease, entered)
                    SELECT UNHEX(name), UNHEX(id), UNHEX(holder), permits, lease, UTC_TIMESTAMP(6)
@@ -128,7 +162,7 @@ impl Statements for MySql {
                             name VARCHAR(1154) PATH '$[0]', id CHAR(32) PATH '$[1]', holder VARCHAR(1024) PATH '$[2]',
                             permits INT PATH '$[3]', lease BIGINT PATH '$[4]')) fresh
                    WHERE locked = ?";
-        let row = |NewTicket { name, ticket, lease }: &NewTicket| {
+        let row = |NewTicket { name, ticket, lease, .. }: &NewTicket| {
             let (name, holder) = (hex::encode(name), hex::encode(ticket.holder().as_stored()));
             format!(r#"["{name}","{}","{holder}",{},{lease}]"#, ticket.id(), permits(ticket.mode()))
         };
@@ -139,30 +173,29 @@ impl Statements for MySql {
             0 => Err(sqlx::Error::Configuration(
                 "the gates table has lost rows; run dlock's schema again".into(),
             )),
-            _ => Ok(()),
+            // A statement of its own, since the insert's snapshot is from before the gates.
+            _ => Self::read(link, spans).await,
         }
     }
 
-    async fn read(link: &mut Link<Self>, names: &[&[u8]]) -> sqlx::Result<Vec<TicketRow>> {
-        let sql = concat!(
-            "SELECT name, seq, id, permits, holder, TIMESTAMPDIFF(MICROSECOND, entered, UTC_TIMESTAMP(6)), ",
-            left!(),
-            " FROM dlock_tickets t FORCE INDEX (by_name) WHERE name IN (..)"
-        );
-        Statement::new(link, sql).list(names).rows(link).await
+    async fn read(link: &mut Link<Self>, spans: &[Span<'_>]) -> sqlx::Result<Vec<TicketRow>> {
+        read::spans(link, spans).await
     }
 
-    async fn present(link: &mut Link<Self>, tickets: &[At<'_>]) -> sqlx::Result<Vec<i64>> {
-        let sql = "SELECT seq FROM dlock_tickets t FORCE INDEX (PRIMARY)
-                   WHERE seq IN (..) AND NOT EXISTS (SELECT 1 FROM dlock_ended e WHERE e.seq = t.seq)";
-        Statement::new(link, sql).tickets(tickets).column(link).await
+    async fn writers_ahead(link: &mut Link<Self>, name: &[u8], at: At) -> sqlx::Result<i64> {
+        let sql = "SELECT COUNT(*) FROM dlock_tickets FORCE INDEX (by_name) WHERE name = ? AND seq < ? AND permits < 0";
+        let count = Statement::new(link, sql).bind(name).bind(at.seq).column(link).await?;
+        Ok(count.first().copied().unwrap_or(0))
     }
 
-    async fn delete(link: &mut Link<Self>, tickets: &[(At<'_>, String)]) -> sqlx::Result<Vec<i64>> {
+    async fn present(link: &mut Link<Self>, tickets: &[At]) -> sqlx::Result<Vec<i64>> {
+        find(link, tickets, "AND NOT EXISTS (SELECT 1 FROM dlock_ended e WHERE e.seq = t.seq)")
+            .await
+    }
+
+    async fn delete(link: &mut Link<Self>, tickets: &[At], _: &[i64]) -> sqlx::Result<Vec<i64>> {
         // DELETE cannot say which rows it took, so a read finds those that are free.
-        let sql = "SELECT seq FROM dlock_tickets FORCE INDEX (PRIMARY) WHERE seq IN (..) FOR UPDATE SKIP LOCKED";
-        let asked: Vec<_> = tickets.iter().map(|(at, _)| at.seq).collect();
-        let free: Vec<i64> = Statement::new(link, sql).list(&asked).column(link).await?;
+        let free = find(link, tickets, "FOR UPDATE SKIP LOCKED").await?;
         if free.is_empty() {
             return Ok(free);
         }
@@ -179,16 +212,26 @@ impl Statements for MySql {
         Ok(free.into_iter().filter(|seq| !left.contains(seq)).collect())
     }
 
-    async fn end(link: &mut Link<Self>, tickets: &[At<'_>]) -> sqlx::Result<()> {
-        let sql = "INSERT IGNORE INTO dlock_ended SELECT seq FROM dlock_tickets WHERE seq IN (..)";
+    async fn release(link: &mut Link<Self>, tickets: &[At], _: &[i64]) -> sqlx::Result<Vec<i64>> {
+        let found = match tickets {
+            [only] => vec![only.seq],
+            _ => find(link, tickets, "").await?,
+        };
+        let delete = Statement::new(link, concat!("DELETE t FROM", asked!())).tickets(tickets);
+        Ok(if delete.execute(link).await? == 0 { Vec::new() } else { found })
+    }
+
+    async fn end(link: &mut Link<Self>, tickets: &[At]) -> sqlx::Result<()> {
+        let sql = concat!("INSERT IGNORE INTO dlock_ended SELECT seq FROM", asked!());
         Statement::new(link, sql).tickets(tickets).execute(link).await.map(drop)
     }
 
-    async fn mark(link: &mut Link<Self>, tickets: &[At<'_>], keep: Duration) -> sqlx::Result<()> {
+    async fn mark(link: &mut Link<Self>, tickets: &[At], keep: Duration) -> sqlx::Result<()> {
         let sql = concat!(
             "INSERT INTO dlock_marks (name, id, expires)
-             SELECT t.name, t.id, UTC_TIMESTAMP(6) + INTERVAL ? MICROSECOND
-             FROM dlock_tickets t FORCE INDEX (PRIMARY) WHERE t.seq IN (..) AND ",
+             SELECT t.name, t.id, UTC_TIMESTAMP(6) + INTERVAL ? MICROSECOND FROM",
+            asked!(),
+            "AND ",
             left!(),
             " > 0 LOCK IN SHARE MODE
              ON DUPLICATE KEY UPDATE dlock_marks.id = VALUES(id),
@@ -215,8 +258,10 @@ impl Statements for MySql {
         Statement::new(link, sql).bind(start).bind(end).bind(most).column(link).await
     }
 
-    async fn dead(link: &mut Link<Self>, most: i64) -> sqlx::Result<Vec<(Vec<u8>, i64)>> {
-        let sql = concat!("SELECT name, seq FROM dlock_tickets t WHERE ", left!(), " <= 0 LIMIT ?");
+    async fn dead(link: &mut Link<Self>, most: i64) -> sqlx::Result<Vec<(i64, i64)>> {
+        let sql = "SELECT seq, lease FROM dlock_tickets
+                   WHERE lease NOT IN (SELECT id FROM dlock_leases WHERE expires > UTC_TIMESTAMP(6))
+                      OR seq IN (SELECT seq FROM dlock_ended) LIMIT ?";
         Statement::new(link, sql).bind(most).rows(link).await
     }
 
@@ -243,7 +288,7 @@ impl Statements for MySql {
     async fn pin(
         connection: &mut MySqlConnection,
         settings: &Settings,
-        at: At<'_>,
+        at: At,
         id: &[u8],
     ) -> sqlx::Result<bool> {
         // Only MariaDB runs what is in this comment. A stricter limit of the user's own stands.

@@ -6,7 +6,7 @@ use crate::settings::{Settings, host};
 use dlock_core::backend::Endpoint;
 use dlock_core::{Error, Result};
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
-use sqlx::{ConnectOptions, Connection, MySql, query_as, query_scalar, raw_sql};
+use sqlx::{ConnectOptions, MySql, query_as, query_scalar, raw_sql};
 use std::sync::Arc;
 
 pub fn options(endpoint: &mut Endpoint) -> Result<MySqlConnectOptions> {
@@ -52,19 +52,22 @@ pub async fn connect(
     }
 }
 
-pub async fn prepare(options: &MySqlConnectOptions, settings: &Arc<Settings>) -> Result<()> {
-    let Link { mut connection, .. } = connect(options, settings).await?;
+pub async fn prepare(
+    options: &MySqlConnectOptions,
+    settings: &Arc<Settings>,
+) -> Result<Vec<Link<MySql>>> {
+    let mut link = connect(options, settings).await?;
     let probe = "SELECT COUNT(*) FROM JSON_TABLE('[1]', '$[*]' COLUMNS (n INT PATH '$')) probe";
-    if let Err(sqlx::Error::Database(_)) = raw_sql(probe).execute(&mut connection).await {
+    if let Err(sqlx::Error::Database(_)) = raw_sql(probe).execute(&mut link.connection).await {
         return Err(Error::config(
             "the database is too old; dlock needs MySQL 8.0.4 or MariaDB 10.6",
         ));
     }
     // The gates are filled last, so they show that the whole schema is there.
     let probe = query_scalar(settings.sql("SELECT COUNT(*) = 1024 FROM dlock_gates"));
-    if !probe.fetch_one(&mut connection).await.unwrap_or(false) {
-        let create = raw_sql(settings.sql(MySql::SCHEMA)).execute(&mut connection).await;
+    if !probe.fetch_one(&mut link.connection).await.unwrap_or(false) {
+        let create = raw_sql(settings.sql(MySql::SCHEMA)).execute(&mut link.connection).await;
         create.map_err(|error| no_tables(&convert(error)))?;
     }
-    connection.close().await.map_err(convert)
+    Ok(vec![link])
 }

@@ -2,50 +2,61 @@
 
 mod setup;
 
-use crate::dialect::{At, Link, NewTicket, Statements, TicketRow, gates, micros, permits};
+use crate::dialect::{At, Link, NewTicket, Span, Statements, TicketRow};
+use crate::dialect::{columns, gates, micros, permits};
 use crate::settings::Settings;
-use crate::watches::{self, Watches};
+use crate::watches::Watches;
 use dlock_core::Result;
 use dlock_core::backend::Endpoint;
-use sqlx::postgres::{PgConnectOptions, PgConnection};
-use sqlx::{Postgres, query, query_as, query_scalar};
+use sqlx::postgres::{PgArguments, PgConnectOptions, PgConnection};
+use sqlx::query::QueryScalar;
+use sqlx::{FromRow, Postgres, Row, query, query_as, query_scalar};
 use std::sync::Arc;
 use std::time::Duration;
 
 /// The first half of the gates' advisory lock keys: "dlck" in ASCII.
 const GATE_CLASS: i32 = 0x646c_636b;
 
-/// The microseconds that ticket `t` has left. Only `now()` is from before the snapshot: by a later
-/// time, a slow statement would find a lease expired whose renewals it cannot see.
-macro_rules! left {
+/// Chooses the tickets that are bound as the first two parameters.
+macro_rules! asked {
     () => {
-        "coalesce((
-            SELECT (date_part('epoch', expires - now()) * 1e6)::int8 FROM dlock_leases
-            WHERE id = t.lease AND NOT EXISTS (SELECT FROM dlock_ended WHERE seq = t.seq)), 0)"
+        " seq = ANY($1) AND lease = ANY($2) "
     };
 }
 
-fn columns<'a>(tickets: impl IntoIterator<Item = &'a At<'a>>) -> (Vec<&'a [u8]>, Vec<i64>) {
-    tickets.into_iter().map(|at| (at.name, at.seq)).unzip()
+/// A condition that lets the statement's commit go without waiting for the disk or a replica.
+macro_rules! hasty {
+    () => {
+        " (SELECT set_config('synchronous_commit', 'off', true)) IS NOT NULL "
+    };
 }
 
-/// Runs a statement whose parameters are tickets' names and numbers, and which gives numbers.
-async fn numbers(
-    link: &mut Link<Postgres>,
+/// Deletes the tickets that meet the condition, announces those that are awaited, and gives them.
+macro_rules! delete {
+    ($($condition:expr),*) => {
+        concat!(
+            "WITH gone AS (DELETE FROM dlock_tickets WHERE ", $($condition,)*
+            " RETURNING seq, CASE WHEN waiter IS NOT NULL THEN pg_notify('dlock_news' || waiter::text,
+                 CASE WHEN seq = ANY($3) THEN 'front ' ELSE 'gone ' END || seq::text) END)
+             SELECT ARRAY(SELECT seq FROM gone)"
+        )
+    };
+}
+
+/// A statement about tickets, which gives an array of numbers if it gives anything.
+fn about<'a>(
+    link: &Link<Postgres>,
     sql: &str,
-    tickets: &[At<'_>],
-) -> sqlx::Result<Vec<i64>> {
-    let (names, seqs) = columns(tickets);
-    query_scalar(link.settings.sql(sql))
-        .bind(names)
-        .bind(seqs)
-        .fetch_all(&mut link.connection)
-        .await
+    tickets: &[At],
+) -> QueryScalar<'a, Postgres, Vec<i64>, PgArguments> {
+    let (seqs, leases) = columns(tickets);
+    query_scalar(link.settings.sql(sql)).bind(seqs).bind(leases)
 }
 
 impl Statements for Postgres {
     const BACKEND: &'static str = "postgres";
     const SCHEMA: &'static str = include_str!("../../schema/postgres.sql");
+    const HASTY: bool = true;
 
     type Options = PgConnectOptions;
 
@@ -53,7 +64,10 @@ impl Statements for Postgres {
         setup::options(endpoint)
     }
 
-    async fn prepare(options: &PgConnectOptions, settings: &Arc<Settings>) -> Result<()> {
+    async fn prepare(
+        options: &PgConnectOptions,
+        settings: &Arc<Settings>,
+    ) -> Result<Vec<Link<Self>>> {
         setup::prepare(options, settings).await
     }
 
@@ -83,106 +97,144 @@ impl Statements for Postgres {
         Ok(update.execute(&mut link.connection).await?.rows_affected() == 1)
     }
 
-    async fn insert(link: &mut Link<Self>, tickets: &[NewTicket<'_>]) -> sqlx::Result<()> {
-        // The condition names no column, so it is evaluated once, before any row is made.
-        let sql = "INSERT INTO dlock_tickets (name, id, holder, permits, lease, entered)
-                   SELECT *, statement_timestamp() FROM unnest($1, $2, $3, $4, $5)
-                   WHERE (SELECT count(pg_advisory_xact_lock($6, gate)) FROM unnest($7) gate) > 0";
-        let each = || tickets.iter();
-        query(link.settings.sql(sql))
+    async fn insert(
+        link: &mut Link<Self>,
+        tickets: &[NewTicket<'_>],
+        spans: &[Span<'_>],
+    ) -> sqlx::Result<Vec<TicketRow>> {
+        // Only the first ticket of a span has it read.
+        let mut unread: Vec<_> = spans.iter().map(|span| span.most).collect();
+        let (each, id) = (|| tickets.iter(), |new: &NewTicket| new.ticket.id().uuid().into_bytes());
+        let sql = "SELECT * FROM dlock_enter($1, $2, $3, $4, $5, $6, $7, $8, $9)";
+        let mut reply = query(link.settings.sql(sql))
+            .bind(link.settings.client)
+            .bind(gates(tickets))
             .bind(each().map(|new| new.name).collect::<Vec<_>>())
-            .bind(each().map(|new| new.ticket.id().uuid().into_bytes()).collect::<Vec<_>>())
+            .bind(each().map(id).collect::<Vec<_>>())
             .bind(each().map(|new| new.ticket.holder().as_stored().as_bytes()).collect::<Vec<_>>())
             .bind(each().map(|new| permits(new.ticket.mode())).collect::<Vec<_>>())
             .bind(each().map(|new| new.lease).collect::<Vec<_>>())
-            .bind(GATE_CLASS)
-            .bind(gates(tickets))
-            .execute(&mut link.connection)
-            .await
-            .map(drop)
+            .bind(each().map(|new| new.waits).collect::<Vec<_>>())
+            .bind(each().map(|new| std::mem::take(&mut unread[new.span])).collect::<Vec<_>>())
+            .fetch_all(&mut link.connection)
+            .await?;
+        let last = reply.pop().ok_or(sqlx::Error::RowNotFound)?;
+        let (made, live): (Vec<i64>, Vec<i64>) = (last.try_get("made")?, last.try_get("live")?);
+        let mut rows = reply.iter().map(TicketRow::from_row).collect::<sqlx::Result<Vec<_>>>()?;
+        for (index, ..) in &mut rows {
+            *index = tickets.get(*index as usize).map_or(-1, |new| new.span as i32);
+        }
+        rows.extend(each().zip(made).map(|(new, seq)| {
+            let NewTicket { ticket, lease, span, .. } = *new;
+            let (mode, holder) = (permits(ticket.mode()), ticket.holder().as_stored().into());
+            // Of its own lease, a client needs to know only that it has not expired.
+            let left = if live.contains(&lease) { micros(ticket.lease()) } else { 0 };
+            (span as i32, seq, lease, id(new).into(), mode, holder, false, 0, left)
+        }));
+        Ok(rows)
     }
 
-    async fn read(link: &mut Link<Self>, names: &[&[u8]]) -> sqlx::Result<Vec<TicketRow>> {
-        let sql = concat!(
-            "SELECT name, seq, id, permits, holder,
-                    (date_part('epoch', statement_timestamp() - entered) * 1e6)::int8, ",
-            left!(),
-            " FROM dlock_tickets t WHERE name = ANY($1)"
-        );
-        query_as(link.settings.sql(sql)).bind(names).fetch_all(&mut link.connection).await
-    }
-
-    async fn present(link: &mut Link<Self>, tickets: &[At<'_>]) -> sqlx::Result<Vec<i64>> {
-        let sql = "SELECT seq FROM unnest($1, $2) asked (name, seq) JOIN dlock_tickets t USING (name, seq)
-                   WHERE NOT EXISTS (SELECT FROM dlock_ended WHERE seq = t.seq)";
-        numbers(link, sql, tickets).await
-    }
-
-    async fn delete(link: &mut Link<Self>, tickets: &[(At<'_>, String)]) -> sqlx::Result<Vec<i64>> {
-        let sql = "DELETE FROM dlock_tickets t
-                   USING unnest($1, $2, $3) asked (name, seq, news), LATERAL (
-                       SELECT name, seq FROM dlock_tickets WHERE name = asked.name AND seq = asked.seq
-                       FOR UPDATE SKIP LOCKED) free
-                   WHERE t.name = free.name AND t.seq = free.seq
-                   RETURNING t.seq, CASE WHEN t.awaited THEN pg_notify('dlock_news', news) END";
-        let (names, seqs) = columns(tickets.iter().map(|(at, _)| at));
-        let news: Vec<_> = tickets.iter().map(|(_, news)| news.as_str()).collect();
-        query_scalar(link.settings.sql(sql))
-            .bind(names)
-            .bind(seqs)
-            .bind(news)
+    async fn read(link: &mut Link<Self>, spans: &[Span<'_>]) -> sqlx::Result<Vec<TicketRow>> {
+        query_as(link.settings.sql("SELECT * FROM dlock_read($1, $2, $3, $4, $5)"))
+            .bind(link.settings.client)
+            .bind((1..=spans.len() as i32).collect::<Vec<_>>())
+            .bind(spans.iter().map(|span| span.name).collect::<Vec<_>>())
+            .bind(spans.iter().map(|span| span.last).collect::<Vec<_>>())
+            .bind(spans.iter().map(|span| span.most).collect::<Vec<_>>())
             .fetch_all(&mut link.connection)
             .await
     }
 
-    async fn end(link: &mut Link<Self>, tickets: &[At<'_>]) -> sqlx::Result<()> {
-        let sql = "INSERT INTO dlock_ended SELECT unnest($2) WHERE $1 IS NOT NULL ON CONFLICT DO NOTHING RETURNING seq";
-        numbers(link, sql, tickets).await?;
-        // Read after that has committed, so a waiter either sees the ending or is seen here.
-        let sql = "SELECT seq FROM unnest($1, $2) asked (name, seq) JOIN dlock_tickets USING (name, seq) WHERE awaited";
-        let news: Vec<_> =
-            numbers(link, sql, tickets).await?.into_iter().map(watches::ended).collect();
-        if news.is_empty() { Ok(()) } else { Self::announce(link, &news).await }
+    async fn present(link: &mut Link<Self>, tickets: &[At]) -> sqlx::Result<Vec<i64>> {
+        let sql = concat!(
+            "SELECT ARRAY(SELECT seq FROM dlock_tickets WHERE",
+            asked!(),
+            "AND seq NOT IN (SELECT seq FROM dlock_ended WHERE seq BETWEEN $3 AND $4))"
+        );
+        let seqs = || tickets.iter().map(|at| at.seq);
+        let present = about(link, sql, tickets).bind(seqs().min()).bind(seqs().max());
+        present.fetch_one(&mut link.connection).await
     }
 
-    async fn await_tickets(link: &mut Link<Self>, tickets: &[At<'_>]) -> sqlx::Result<Vec<i64>> {
+    async fn delete(
+        link: &mut Link<Self>,
+        tickets: &[At],
+        fronts: &[i64],
+    ) -> sqlx::Result<Vec<i64>> {
+        let sql = delete!(
+            "seq = ANY(ARRAY(SELECT seq FROM dlock_tickets WHERE",
+            asked!(),
+            "FOR UPDATE SKIP LOCKED))"
+        );
+        about(link, sql, tickets).bind(fronts).fetch_one(&mut link.connection).await
+    }
+
+    async fn release(
+        link: &mut Link<Self>,
+        tickets: &[At],
+        fronts: &[i64],
+    ) -> sqlx::Result<Vec<i64>> {
+        let sql = delete!(asked!(), "AND", hasty!());
+        about(link, sql, tickets).bind(fronts).fetch_one(&mut link.connection).await
+    }
+
+    async fn settle(link: &mut Link<Self>, tickets: &[At]) -> sqlx::Result<()> {
+        // A commit waits for the log only if it wrote something. Without a lease, a ticket is dead.
+        let sql = concat!(
+            delete!(asked!()),
+            "FROM (SELECT count(*) FROM (SELECT FROM dlock_leases WHERE id = ANY($2) FOR KEY SHARE) l) locked"
+        );
+        about(link, sql, tickets).bind([0i64; 0]).fetch_one(&mut link.connection).await.map(drop)
+    }
+
+    async fn end(link: &mut Link<Self>, tickets: &[At]) -> sqlx::Result<()> {
+        let sql = concat!(
+            "INSERT INTO dlock_ended SELECT seq FROM dlock_tickets WHERE",
+            asked!(),
+            "ORDER BY seq ON CONFLICT DO NOTHING"
+        );
+        about(link, sql, tickets).fetch_optional(&mut link.connection).await?;
+        // That has committed, and this waits for a flag that is being set. So a waiter either sees
+        // the ending or is seen here.
+        let sql = concat!(
+            "WITH locked AS MATERIALIZED (SELECT seq, waiter FROM dlock_tickets WHERE",
+            asked!(),
+            "AND",
+            hasty!(),
+            "ORDER BY seq FOR SHARE)
+             SELECT ARRAY(SELECT seq FROM locked WHERE CASE WHEN waiter IS NOT NULL THEN
+                 pg_notify('dlock_news' || waiter::text, 'ended ' || seq::text) IS NOT NULL END)"
+        );
+        about(link, sql, tickets).fetch_one(&mut link.connection).await.map(drop)
+    }
+
+    async fn await_tickets(link: &mut Link<Self>, tickets: &[At]) -> sqlx::Result<()> {
         // A crash that loses this flag also makes every waiter check, so it need not be durable.
-        let sql = "UPDATE dlock_tickets t SET awaited = true
-                   FROM unnest($1, $2) asked (name, seq), LATERAL (
-                       SELECT name, seq FROM dlock_tickets WHERE name = asked.name AND seq = asked.seq
-                       FOR NO KEY UPDATE SKIP LOCKED) free
-                   WHERE t.name = free.name AND t.seq = free.seq
-                     AND set_config('synchronous_commit', 'off', true) IS NOT NULL
-                   RETURNING t.seq";
-        let flagged = numbers(link, sql, tickets).await?;
-        let tickets: Vec<_> =
-            tickets.iter().filter(|at| flagged.contains(&at.seq)).copied().collect();
-        Self::present(link, &tickets).await
+        let sql = concat!("SELECT dlock_await($1, $2) WHERE", hasty!());
+        let flag =
+            query(link.settings.sql(sql)).bind(link.settings.client).bind(columns(tickets).0);
+        flag.execute(&mut link.connection).await.map(drop)
     }
 
-    async fn announce(link: &mut Link<Self>, news: &[String]) -> sqlx::Result<()> {
-        let sql = "SELECT pg_notify('dlock_news', unnest($1))";
+    async fn announce(link: &mut Link<Self>, news: &str) -> sqlx::Result<()> {
+        let sql = "SELECT pg_notify('dlock_news0', $1)";
         query(link.settings.sql(sql)).bind(news).execute(&mut link.connection).await.map(drop)
     }
 
-    async fn mark(link: &mut Link<Self>, tickets: &[At<'_>], keep: Duration) -> sqlx::Result<()> {
+    async fn mark(link: &mut Link<Self>, tickets: &[At], keep: Duration) -> sqlx::Result<()> {
         let sql = concat!(
             "INSERT INTO dlock_marks AS m
-             SELECT t.name, t.id, clock_timestamp() + $3 * interval '1 microsecond'
-             FROM (SELECT DISTINCT * FROM unnest($1, $2) given (name, seq)) asked
-             JOIN dlock_tickets t USING (name, seq) WHERE ",
-            left!(),
-            " > 0 ORDER BY t.name FOR KEY SHARE OF t
+             SELECT name, id, clock_timestamp() + $3 * interval '1 microsecond'
+             FROM (SELECT * FROM dlock_tickets WHERE",
+            asked!(),
+            "ORDER BY seq FOR KEY SHARE) t
+             WHERE (SELECT expires > now() FROM dlock_leases WHERE id = t.lease)
+               AND (SELECT seq FROM dlock_ended WHERE seq = t.seq) IS NULL
+             ORDER BY name
              ON CONFLICT (name) DO UPDATE SET id = excluded.id, expires = greatest(m.expires, excluded.expires)"
         );
-        let (names, seqs) = columns(tickets);
-        query(link.settings.sql(sql))
-            .bind(names)
-            .bind(seqs)
-            .bind(micros(keep))
-            .execute(&mut link.connection)
-            .await
-            .map(drop)
+        let mark = about(link, sql, tickets).bind(micros(keep));
+        mark.fetch_optional(&mut link.connection).await.map(drop)
     }
 
     async fn marks(
@@ -208,9 +260,10 @@ impl Statements for Postgres {
             .await
     }
 
-    async fn dead(link: &mut Link<Self>, most: i64) -> sqlx::Result<Vec<(Vec<u8>, i64)>> {
-        let sql =
-            concat!("SELECT name, seq FROM dlock_tickets t WHERE ", left!(), " <= 0 LIMIT $1");
+    async fn dead(link: &mut Link<Self>, most: i64) -> sqlx::Result<Vec<(i64, i64)>> {
+        let sql = "SELECT seq, lease FROM dlock_tickets
+                   WHERE lease NOT IN (SELECT id FROM dlock_leases WHERE expires > now())
+                      OR seq IN (SELECT seq FROM dlock_ended) LIMIT $1";
         query_as(link.settings.sql(sql)).bind(most).fetch_all(&mut link.connection).await
     }
 
@@ -222,7 +275,7 @@ impl Statements for Postgres {
             "DELETE FROM dlock_marks WHERE name = ANY(ARRAY(
                  SELECT name FROM dlock_marks WHERE expires < statement_timestamp() LIMIT $1 FOR UPDATE SKIP LOCKED))",
             "DELETE FROM dlock_ended WHERE seq = ANY(ARRAY(
-                 SELECT seq FROM dlock_ended EXCEPT SELECT seq FROM dlock_tickets LIMIT $1))",
+                 SELECT seq FROM dlock_ended e WHERE (SELECT seq FROM dlock_tickets WHERE seq = e.seq) IS NULL LIMIT $1))",
         ] {
             deleted += query(link.settings.sql(sql)).bind(most).execute(&mut link.connection).await?.rows_affected();
         }
@@ -232,15 +285,14 @@ impl Statements for Postgres {
     async fn pin(
         connection: &mut PgConnection,
         settings: &Settings,
-        at: At<'_>,
+        at: At,
         id: &[u8],
     ) -> sqlx::Result<bool> {
         // A key share lets the row be flagged as awaited. A stricter limit of the user's own stands.
-        let sql = "SELECT set_config('idle_in_transaction_session_timeout', least($4, nullif(
+        let sql = "SELECT set_config('idle_in_transaction_session_timeout', least($3, nullif(
                        date_part('epoch', current_setting('idle_in_transaction_session_timeout')::interval) * 1000, 0))::int8::text, true)
-                   FROM dlock_tickets WHERE name = $1 AND seq = $2 AND id = $3 FOR KEY SHARE";
+                   FROM dlock_tickets WHERE seq = $1 AND id = $2 FOR KEY SHARE";
         let pin = query(settings.sql(sql))
-            .bind(at.name)
             .bind(at.seq)
             .bind(id)
             .bind(settings.pin_limit.as_millis() as i64);

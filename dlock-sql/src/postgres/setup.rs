@@ -10,7 +10,7 @@ use dlock_core::{Error, Result};
 use sqlx::postgres::{
     PgConnectOptions, PgConnection, PgListener, PgPool, PgPoolOptions, PgSslMode,
 };
-use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Postgres, Row, query_as, raw_sql};
+use sqlx::{AssertSqlSafe, ConnectOptions, Postgres, Row, query_as, raw_sql};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::{sleep, timeout};
@@ -52,7 +52,13 @@ pub async fn connect(
     options: &PgConnectOptions,
     settings: &Arc<Settings>,
 ) -> Result<Link<Postgres>> {
-    let mut connection = options.connect().await.map_err(convert)?;
+    configure(options.connect().await.map_err(convert)?, settings).await
+}
+
+async fn configure(
+    mut connection: PgConnection,
+    settings: &Arc<Settings>,
+) -> Result<Link<Postgres>> {
     // The tables go from empty to large between two ANALYZEs, so plans must not follow statistics.
     let sql = "SELECT pg_is_in_recovery() OR current_setting('default_transaction_read_only')::bool,
                       current_setting('fsync')::bool,
@@ -76,42 +82,46 @@ pub async fn connect(
     }
 }
 
-pub async fn prepare(options: &PgConnectOptions, settings: &Arc<Settings>) -> Result<()> {
-    if is_pooled(options).await.map_err(convert)? {
+pub async fn prepare(
+    options: &PgConnectOptions,
+    settings: &Arc<Settings>,
+) -> Result<Vec<Link<Postgres>>> {
+    let (mut first, mut second) =
+        tokio::try_join!(options.connect(), options.connect()).map_err(convert)?;
+    if is_pooled(&mut first, &mut second).await.map_err(convert)? {
         return Err(Error::config(
             "the URL leads to a pooler in transaction mode, which cannot carry LISTEN or session \
              settings; give dlock the database's own address, or a pool in session mode",
         ));
     }
-    let Link { mut connection, .. } = connect(options, settings).await?;
-    let probe = "SELECT to_regclass('dlock_tickets') IS NOT NULL";
+    let (mut link, other) =
+        tokio::try_join!(configure(first, settings), configure(second, settings))?;
+    let probe = "SELECT to_regproc('dlock_enter') IS NOT NULL";
     let (exists,): (bool,) =
-        query_as(settings.sql(probe)).fetch_one(&mut connection).await.map_err(convert)?;
+        query_as(settings.sql(probe)).fetch_one(&mut link.connection).await.map_err(convert)?;
     if !exists {
         // One implicit transaction. The lock keeps clients that start together from colliding.
         let AssertSqlSafe(schema) = settings.sql(Postgres::SCHEMA);
         let sql = format!("SELECT pg_advisory_xact_lock({GATE_CLASS}, -1); {schema}");
         raw_sql(AssertSqlSafe(sql))
-            .execute(&mut connection)
+            .execute(&mut link.connection)
             .await
             .map_err(|error| no_tables(&convert(error)))?;
     }
-    connection.close().await.map_err(convert)
+    Ok(vec![link, other])
 }
 
 /// Whether connections share or change their server processes between transactions.
-async fn is_pooled(options: &PgConnectOptions) -> sqlx::Result<bool> {
+async fn is_pooled(first: &mut PgConnection, second: &mut PgConnection) -> sqlx::Result<bool> {
     async fn process(connection: &mut PgConnection) -> sqlx::Result<i32> {
         raw_sql("SELECT pg_backend_pid()").fetch_one(connection).await?.try_get(0)
     }
-    let (mut first, mut second) = tokio::try_join!(options.connect(), options.connect())?;
     let mut seen = Vec::new();
     for _ in 0..3 {
-        seen.push((process(&mut first).await?, process(&mut second).await?));
+        seen.push((process(first).await?, process(second).await?));
     }
-    seen.push((process(&mut first).await?, seen[0].1));
-    seen.push((process(&mut first).await?, seen[0].1));
-    tokio::try_join!(first.close(), second.close())?;
+    seen.push((process(first).await?, seen[0].1));
+    seen.push((process(first).await?, seen[0].1));
     Ok(seen[0].0 == seen[0].1 || seen.iter().any(|pair| *pair != seen[0]))
 }
 
@@ -135,7 +145,8 @@ async fn hear(
 ) -> std::result::Result<(), Box<dyn std::error::Error + Send + Sync>> {
     let mut listener = timeout(settings.timeout, PgListener::connect_with(pool)).await??;
     listener.eager_reconnect(false);
-    timeout(settings.timeout, listener.listen(&settings.sql("dlock_news").0)).await??;
+    let channels = [0, settings.client].map(|client| format!("{}news{client}", settings.prefix));
+    timeout(settings.timeout, listener.listen_all(channels.iter().map(String::as_str))).await??;
     watches.set_listening(true);
     loop {
         match timeout(SILENCE, listener.try_recv()).await {

@@ -1,0 +1,176 @@
+//! Entering tickets, and judging where they stand.
+//!
+//! A ticket is judged by the few tickets just ahead of it, so that a long queue costs no more than a
+//! short one. The whole queue is read only when they leave the matter open.
+
+use super::queues::Queue;
+use super::{Batch, Op, Reply};
+use crate::client::Record;
+use crate::dialect::{At, Dialect, NewTicket, Span};
+use crate::pace::{self, NEAR};
+use crate::watches::{Cursor, Watch};
+use dlock_core::Mode;
+use dlock_core::backend::{Recheck, Ticket, Turn, blockers};
+use foldhash::{HashMap, HashMapExt};
+
+/// How many tickets ahead of a shared ticket or a permit are read at first.
+const REACH: usize = 32;
+/// How many reads a waiter spends on getting its turn announced, before it polls instead.
+const READS: usize = 4;
+
+/// A ticket whose standing is asked for.
+struct Asker<'a> {
+    /// The index of its operation.
+    op: usize,
+    ticket: &'a Ticket,
+    record: &'a Record,
+    queues: bool,
+    /// It needs the whole queue.
+    whole: bool,
+}
+
+impl<'a> Asker<'a> {
+    fn span(&self, listening: bool) -> Span<'a> {
+        let ahead = match self.ticket.mode() {
+            _ if self.whole => return Span::whole(&self.record.name),
+            Mode::Exclusive if listening => 1,
+            Mode::Exclusive => NEAR,
+            _ => REACH,
+        };
+        let last = self.record.seq.get().copied().unwrap_or(i64::MAX);
+        Span { name: &self.record.name, last, most: ahead as i64 + 1 }
+    }
+}
+
+/// What one read of the queues goes by, and what it leaves to do.
+struct Round {
+    /// Where the announcements stood before the read, if they are being heard.
+    cursor: Option<Cursor>,
+    is_last: bool,
+    unflagged: Vec<At>,
+}
+
+impl<'a, D: Dialect> Batch<'a, D> {
+    pub(super) async fn turns(&mut self) -> sqlx::Result<()> {
+        let (mut entries, mut checks) = (Vec::new(), Vec::new());
+        for (index, op) in self.ops.iter().enumerate() {
+            let (askers, ticket, record, queues) = match op {
+                Op::Enter { ticket, record, queues } => (&mut entries, ticket, record, *queues),
+                Op::Check(ticket, record) => (&mut checks, ticket, record, true),
+                _ => continue,
+            };
+            askers.push(Asker { op: index, ticket, record, queues, whole: false });
+        }
+        self.answer(entries, true).await?;
+        self.answer(checks, false).await
+    }
+
+    async fn answer(&mut self, mut askers: Vec<Asker<'a>>, enter: bool) -> sqlx::Result<()> {
+        let (mut refused, mut reads) = (Vec::new(), 0);
+        while !askers.is_empty() {
+            reads += 1;
+            let cursor = self.watches.cursor();
+            let (spans, indices) = spans(&askers, cursor.is_some());
+            let rows = if enter && reads == 1 {
+                let new = askers.iter().zip(&indices).map(|(asker, &span)| NewTicket {
+                    name: &asker.record.name,
+                    ticket: asker.ticket,
+                    lease: asker.record.lease,
+                    waits: asker.queues && cursor.is_some(),
+                    span,
+                });
+                D::insert(self.link, &new.collect::<Vec<_>>(), &spans).await?
+            } else {
+                D::read(self.link, &spans).await?
+            };
+            let queues = self.queues(&spans, rows).await?;
+            let mut round = Round { cursor, is_last: reads >= READS, unflagged: Vec::new() };
+            for (mut asker, span) in std::mem::take(&mut askers).into_iter().zip(indices) {
+                let Some(mut turn) = self.judge(&mut asker, &queues[span], &mut round) else {
+                    askers.push(asker);
+                    continue;
+                };
+                if let (Turn::Queued { recheck, .. }, Some(first), None) =
+                    (&mut turn, &queues[span].first, cursor)
+                {
+                    *recheck = pace::behind(self.writers_ahead(asker.record, first.at.seq).await?);
+                }
+                refused
+                    .extend(matches!(turn, Turn::Absent { .. }).then_some((asker.record, false)));
+                self.replies[asker.op] = Some(Reply::Turn(turn));
+            }
+            if !round.unflagged.is_empty() {
+                round.unflagged.sort_unstable();
+                round.unflagged.dedup();
+                D::await_tickets(self.link, &round.unflagged).await?;
+            }
+        }
+        self.remove_own(&refused).await.map(drop)
+    }
+
+    async fn writers_ahead(&mut self, record: &Record, first: i64) -> sqlx::Result<u32> {
+        let known = record.pace.lock().writers_ahead(first);
+        let (None, Some(at)) = (known, record.at()) else { return Ok(known.unwrap_or(0)) };
+        let writers = D::writers_ahead(self.link, &record.name, at).await?;
+        Ok(record.pace.lock().count(first, writers))
+    }
+
+    /// Gives `None` if the ticket needs another read.
+    fn judge(&self, asker: &mut Asker, queue: &Queue, round: &mut Round) -> Option<Turn> {
+        let Asker { ticket, record, .. } = *asker;
+        let (mode, rows, from_front) = (ticket.mode(), &queue.rows, queue.first.is_none());
+        record.stop_watching();
+        let index = queue.place(record).filter(|index| !rows[*index].left.is_zero());
+        let ahead = &rows[..index.unwrap_or(0)];
+        let modes: Vec<_> = ahead.iter().map(|row| row.mode).collect();
+        let range = blockers(mode, &modes);
+        if !from_front && (range.is_none() || queue.suspect) {
+            asker.whole = true;
+            return None;
+        }
+        let Some(index) = index.filter(|_| asker.queues || range.is_none()) else {
+            return Some(Turn::Absent { holder: queue.holder() });
+        };
+        let order = rows[index].at.seq as u64;
+        let Some(range) = range else { return Some(Turn::Granted { order, lease: None }) };
+        let queued = |recheck| Some(Turn::Queued { holder: queue.holder(), lease: None, recheck });
+        let soonest = ahead[range.clone()].iter().map(|row| row.left).min().unwrap_or_default();
+        let Some(cursor) = round.cursor.filter(|_| !soonest.is_zero()) else {
+            return queued(record.pace.lock().poll(if from_front { index } else { NEAR }));
+        };
+        let alike = modes.iter().all(|other| *other == mode);
+        let granted_if_gone = from_front && (index == 1 || (alike && index == mode.capacity()));
+        let mut announced = true;
+        for blocker in range {
+            let granted_if_front = mode.is_granted_behind(modes[blocker + 1..].iter().copied());
+            let watch =
+                Watch { key: ticket.key().clone(), order, granted_if_gone, granted_if_front };
+            let row = &ahead[blocker];
+            record.watching.lock().push(row.at.seq);
+            announced &= self.watches.watch(cursor, row.at.seq, ticket.id(), watch) && row.awaited;
+            round.unflagged.extend((!row.awaited).then_some(row.at));
+        }
+        match (announced, round.is_last) {
+            (true, _) => queued(Recheck::Expiry(soonest)),
+            (false, true) => queued(Recheck::Poll),
+            (false, false) => None,
+        }
+    }
+}
+
+/// The spans to read, and the index of each asker's. New tickets of one key share a span.
+fn spans<'a>(askers: &[Asker<'a>], listening: bool) -> (Vec<Span<'a>>, Vec<usize>) {
+    let mut spans = Vec::<Span>::with_capacity(askers.len());
+    let mut known = HashMap::with_capacity(askers.len());
+    let index = |asker: &Asker<'a>| {
+        let span = asker.span(listening);
+        let index = *known.entry((span.name, span.last)).or_insert(spans.len());
+        match spans.get_mut(index) {
+            Some(shared) => shared.most = shared.most.max(span.most).saturating_add(1),
+            None => spans.push(span),
+        }
+        index
+    };
+    let indices = askers.iter().map(index).collect();
+    (spans, indices)
+}

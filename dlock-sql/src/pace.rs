@@ -1,0 +1,72 @@
+//! How often a waiter polls, where nothing announces its turn.
+
+use dlock_core::backend::Recheck;
+use std::time::Duration;
+
+/// A waiter with fewer tickets than this ahead of it polls quickly for as long as they leave.
+pub const NEAR: usize = 16;
+/// With more exclusive tickets than this ahead of it, a waiter sleeps for a millisecond for each,
+/// which is the least that a polled turn takes. So a queue's polls grow only with its logarithm.
+const FAR: u32 = 50;
+/// How many polls may go by one count, which does not follow waiters that give up.
+const REUSES: u8 = 8;
+
+#[derive(Default)]
+pub struct Pace {
+    /// The first ticket when the exclusive ones ahead were counted.
+    first: i64,
+    counted: u32,
+    reuses: u8,
+    /// How many tickets were ahead at the last poll, up to `NEAR`.
+    place: u8,
+}
+
+impl Pace {
+    /// Notes how many tickets are ahead, at least.
+    pub fn poll(&mut self, place: usize) -> Recheck {
+        let place = place.min(NEAR) as u8;
+        if place < std::mem::replace(&mut self.place, place) {
+            Recheck::PollAfresh
+        } else {
+            Recheck::Poll
+        }
+    }
+
+    /// How many exclusive tickets are still ahead, given the queue's first ticket, or `None` if they
+    /// should be counted again. No more can have had their turn than there are numbers in between.
+    pub fn writers_ahead(&mut self, first: i64) -> Option<u32> {
+        self.reuses = self.reuses.checked_sub(1)?;
+        let served = u32::try_from(first - self.first).ok()?;
+        Some(self.counted.saturating_sub(served)).filter(|left| *left >= self.counted / 2)
+    }
+
+    pub fn count(&mut self, first: i64, writers: i64) -> u32 {
+        (self.first, self.reuses) = (first, REUSES);
+        self.counted = writers.try_into().unwrap_or(0);
+        self.counted
+    }
+}
+
+pub fn behind(writers: u32) -> Recheck {
+    if writers > FAR {
+        Recheck::Expiry(Duration::from_millis(writers.into()))
+    } else {
+        Recheck::Poll
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_count_is_reused_until_the_queue_has_moved_or_the_count_is_old() {
+        let mut pace = Pace::default();
+        assert_eq!(pace.writers_ahead(10), None);
+        pace.count(10, 1000);
+        assert_eq!((pace.writers_ahead(410), pace.writers_ahead(610)), (Some(600), None));
+        pace.count(610, 400);
+        let reused = std::iter::from_fn(|| pace.writers_ahead(610)).take(100);
+        assert_eq!(reused.collect::<Vec<_>>(), [400; REUSES as usize]);
+    }
+}
