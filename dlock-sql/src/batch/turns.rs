@@ -13,7 +13,7 @@ use dlock_core::Mode;
 use dlock_core::backend::{Recheck, Ticket, Turn, blockers};
 use foldhash::{HashMap, HashMapExt};
 
-/// How many tickets ahead of a shared ticket or a permit are read at first.
+/// The most tickets ahead of a shared ticket or a permit that are read at first.
 const REACH: usize = 32;
 /// How many reads a waiter spends on getting its turn announced, before it polls instead.
 const READS: usize = 4;
@@ -33,7 +33,7 @@ impl<'a> Asker<'a> {
     fn span(&self, listening: bool) -> Span<'a> {
         let ahead = match self.ticket.mode() {
             _ if self.whole => return Span::whole(&self.record.name),
-            Mode::Exclusive if listening => 1,
+            mode if listening => mode.capacity().min(REACH),
             Mode::Exclusive => NEAR,
             _ => REACH,
         };
