@@ -5,7 +5,6 @@ use dlock::Locker;
 use dlock_sql::LockIn;
 use dlock_sql::sqlx::{Postgres, postgres::PgListener};
 use futures_util::future::join_all;
-use std::time::Duration;
 use tokio::time::sleep;
 
 on_both!(

@@ -44,7 +44,8 @@ async fn the_holder_is_named_and_respected_from_far_behind<D: Db>() {
         eventually("it queues", async || a.inspect("k").await.unwrap().waiters.len() > 100).await;
         writer.release().await.unwrap();
     };
-    tokio::join!(release, b.lock("k").shared().wait(PROMPTLY).into_future()).1.unwrap();
+    let _reader =
+        tokio::join!(release, b.lock("k").shared().wait(PROMPTLY).into_future()).1.unwrap();
 }
 
 async fn permits_are_counted_beyond_what_is_read_at_first<D: Db>() {
@@ -58,7 +59,7 @@ async fn permits_are_counted_beyond_what_is_read_at_first<D: Db>() {
         has_waiter(&a, "k").await;
         held.remove(0).release().await.unwrap();
     };
-    tokio::join!(release, promptly(permit(&b, PROMPTLY * 2))).1.unwrap();
+    let _last = tokio::join!(release, promptly(permit(&b, PROMPTLY * 2))).1.unwrap();
 }
 
 async fn a_long_queue_of_dead_tickets_is_cleared_at_once<D: Db>() {
