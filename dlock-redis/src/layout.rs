@@ -106,9 +106,9 @@ fn tag(slot: u16, name: &mut Vec<u8>) {
         let mut hashes: Vec<u16> = Vec::new();
         while missing > 0 {
             let number = hashes.len();
-            let before = if number < 10 { 0 } else { hashes[number / 10] };
+            let before = if number < 10 { XMODEM::init() } else { hashes[number / 10] };
             let hash = XMODEM::update(before, &[b'0' + (number % 10) as u8]);
-            let tag = &mut tags[usize::from(hash) % SLOTS];
+            let tag = &mut tags[usize::from(XMODEM::get(hash)) % SLOTS];
             missing -= usize::from(*tag == u32::MAX);
             *tag = (*tag).min(number as u32);
             hashes.push(hash);
@@ -118,4 +118,22 @@ fn tag(slot: u16, name: &mut Vec<u8>) {
     name.push(b'{');
     name.extend_from_slice(itoa::Buffer::new().format(TAGS[usize::from(slot)]).as_bytes());
     name.push(b'}');
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_slot_has_the_smallest_tag_that_hashes_to_it() {
+        let mut seen = vec![false; SLOTS];
+        for text in (0..200_000).map(|number| format!("{{{number}}}")) {
+            if !std::mem::replace(&mut seen[usize::from(slot(&text))], true) {
+                let mut name = Vec::new();
+                tag(slot(&text), &mut name);
+                assert_eq!(name, text.as_bytes());
+            }
+        }
+        assert!(seen.iter().all(|&seen| seen));
+    }
 }

@@ -96,7 +96,7 @@ impl Step {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Form {
     /// A short script, for operations that are [alike](Step::alike).
     Lone(Step),
@@ -299,7 +299,7 @@ fn write_action(command: &mut Cmd, action: &Action) {
         Action::Mark { ticket, keep, remove: true } => ("finish", ticket, *keep),
 
         Action::Force { order } => return write_ticketless(command, "force", *order),
-        // The plain ones are answered before this script's round.
+        // The plain ones never come to this script.
         Action::Inspect | Action::IsMarked | Action::Scan { .. } => {
             return write_ticketless(command, "inspect", 0);
         }

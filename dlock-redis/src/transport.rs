@@ -31,7 +31,7 @@ type Replies = [Option<Result<Reply>>];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Round {
-    /// The short scripts, and what needs no script.
+    /// The short scripts wherever they may do.
     Short,
     /// queue.lua, for what they left.
     Queue,
@@ -72,29 +72,31 @@ impl Sender {
             let hopeful = op.way != Way::Direct || self.crowded(op).load(Relaxed) == 0;
             Step::of(op).filter(|_| round == Round::Short && hopeful)
         };
+        let form = |op: &Op| match step(op) {
+            Some(step) => Form::Lone(step),
+            None if op.action.is_plain() => Form::Plain,
+            None => Form::Queue,
+        };
         let mut due: Vec<Placed<'_>> = Vec::with_capacity(ops.len());
-        due.extend(ops.iter().enumerate().filter(|&(place, op)| {
-            let short = || op.action.is_plain() || step(op).is_some();
-            replies[place].is_none() && (round != Round::Short || short())
-        }));
-        if due.is_empty() {
-            return Ok(());
-        }
-        let short = |op: &Op| Step::of(op).filter(|_| round == Round::Short);
-        due.sort_by_key(|(_, op)| (self.shard(op), short(op)));
-        let together = |(_, a): &Placed<'_>, (_, b): &Placed<'_>| {
-            (a.way, b.way) == (Way::Direct, Way::Direct)
-                && self.shard(a) == self.shard(b)
-                && (round == Round::Queue || round == Round::Short && Step::alike(a, b))
+        due.extend(ops.iter().enumerate().filter(|&(place, _)| replies[place].is_none()));
+        // Other workers change the hints, so each operation's form is chosen once.
+        let forms: Vec<_> = ops.iter().map(form).collect();
+        // queue.lua reads a key once for a run of operations on it.
+        due.sort_by_key(|&(place, op)| {
+            (self.shard(op), forms[place], (forms[place] == Form::Queue).then(|| op.slot()))
+        });
+        let together = |&(first, a): &Placed<'_>, &(second, b): &Placed<'_>| {
+            (a.way, b.way, self.shard(a), forms[first])
+                == (Way::Direct, Way::Direct, self.shard(b), forms[second])
+                && match forms[first] {
+                    Form::Lone(_) => Step::alike(a, b),
+                    Form::Queue => round != Round::Singly,
+                    Form::Plain => false,
+                }
         };
         let call = |ops| {
-            let [(_, first), ..]: &[Placed<'_>] = ops else { return None };
-            let form = match short(first) {
-                Some(step) => Form::Lone(step),
-                None if first.action.is_plain() => Form::Plain,
-                None => Form::Queue,
-            };
-            Some(Call { ops, form, shard: self.shard(first) })
+            let &[(place, first), ..]: &[Placed<'_>] = ops else { return None };
+            Some(Call { ops, form: forms[place], shard: self.shard(first) })
         };
         let calls: Vec<_> = due.chunk_by(together).filter_map(call).collect();
         let answers = Call::run(&calls, &self.server.client, connection).await?;

@@ -241,7 +241,7 @@ impl<T: Transport> LaneState<T> {
     /// Moves the next batch into `ops` and `answers`.
     fn take(&mut self, limit: usize, ops: &mut Vec<T::Op>, answers: &mut Vec<Answer<T>>) {
         // Were a crowd to travel as one batch, the client and the server would work in turns.
-        let share = (self.jobs.len() + self.expected + self.taken).div_ceil(self.idle.len());
+        let share = (self.jobs.len().max(self.expected) + self.taken).div_ceil(self.idle.len());
         let most = share.max(SMALLEST_SHARE).min(limit);
         let mut names = HashSet::with_hasher(foldhash::fast::FixedState::default());
         let mut deferred = Vec::new();

@@ -120,10 +120,13 @@ async fn a_forbidden_key_or_command_fails_only_its_own_request() {
     let server = Redis::start();
     ask::<()>(&server, "ACL SETUSER some on >pw ~dlock:[^x]* &* +@all -zadd");
     let locks = client(&login(&server, "some:pw")).await;
+    // A second reader needs a sorted set.
+    let first = locks.lock("a").shared().await.unwrap();
     let (key, command, allowed) =
         tokio::join!(locks.lock("x"), locks.lock("a").shared(), locks.lock("b"));
     assert_eq!((key.unwrap_err().kind(), command.unwrap_err().kind()), (Denied, Denied));
     allowed.unwrap().release().await.unwrap();
+    first.release().await.unwrap();
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
--- Renews or removes holders that have their keys to themselves, and leaves the others for queue.lua.
+-- Renews or removes lone holders, and leaves the others for queue.lua.
 --
 -- KEYS: each ticket's lock.
 -- ARGV: each ticket's `dlock:only <id>`; then their lease, or nothing to remove them.

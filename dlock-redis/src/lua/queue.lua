@@ -17,7 +17,8 @@
 local call = redis.call
 local MUTE, WAITING, POLL = '-', '0', -1
 local micros = clock()
-local now = string.sub(micros, 1, -4) + 0
+local millis = string.sub(micros, 1, -4)
+local now = millis + 0
 
 ---@type string, string, string, string, string, string
 local lock, queue, waiters, holders, tickets, mark
@@ -29,6 +30,8 @@ local owner
 local group
 ---@type boolean whether the helper keys may exist
 local helpers
+---@type number?, number? no waiter's, and no `many` holder's, deadline is earlier; nil with none
+local waiting, holding
 
 ---@param number number
 ---@return string
@@ -61,12 +64,10 @@ local function find(id)
 end
 
 ---@param set string
----@param rank 0|-1 the lowest or the highest
----@return number? score
----@return string? member
+---@param rank '0'|'-1' the lowest or the highest, as text since Redis is slow to write a number
+---@return string? score
 local function edge(set, rank)
-  local found = call('ZRANGE', set, rank, rank, 'WITHSCORES')
-  return tonumber(found[2]), found[1]
+  return call('ZRANGE', set, rank, rank, 'WITHSCORES')[2]
 end
 
 ---Tells a ticket's client of its grant or, with no order, of its removal.
@@ -88,12 +89,12 @@ local function read()
     group = kind == 'many' and string.match(rest, '^%w+$') or nil
     state = (owner or group) and kind or state
   end
-  helpers = call('EXISTS', queue, holders) > 0
+  helpers = state == 'head' or state == 'many' or call('EXISTS', queue, holders) > 0
 end
 
 local function free()
   call('DEL', lock)
-  state, owner, group = 'free', nil, nil
+  state, owner, group, holding = 'free', nil, nil, nil
 end
 
 ---@param id string
@@ -109,17 +110,28 @@ local function drop_holder(id)
   call('HDEL', tickets, id)
 end
 
+---Drops the tickets whose deadlines are at most `limit`.
+---@param set string
+---@param limit number
+---@param drop fun(id: string)
+---@return number? earliest of the others' deadlines
+local function expire(set, limit, drop)
+  local earliest = tonumber(edge(set, '0'))
+  if not earliest or earliest > limit then
+    return earliest
+  end
+  for _, id in ipairs(call('ZRANGEBYSCORE', set, '-inf', limit)) do
+    drop(id)
+  end
+  return tonumber(edge(set, '0'))
+end
+
 ---Drops expired tickets, and holders whose lock someone has deleted or overwritten.
 local function sweep()
-  if helpers then
-    for _, id in ipairs(call('ZRANGEBYSCORE', waiters, '-inf', now)) do
-      drop_waiter(id)
-    end
-    for _, id in ipairs(call('ZRANGEBYSCORE', holders, '-inf', group and now or '+inf')) do
-      drop_holder(id)
-    end
-  end
-  if group and call('EXISTS', holders) == 0 then
+  waiting = helpers and expire(waiters, now, drop_waiter) or nil
+  holding = helpers and state ~= 'head' and expire(holders, group and now or math.huge, drop_holder)
+    or nil
+  if group and not holding then
     free()
   end
 end
@@ -131,13 +143,38 @@ local function admits(mode)
     or mode == group and (mode == 's' or call('ZCARD', holders) < tonumber(mode))
 end
 
+---Makes a helper key last until then at least.
+---@param key string
+---@param deadline string
+local function keep(key, deadline)
+  if call('PEXPIREAT', key, deadline, 'GT') == 0 then
+    call('PEXPIREAT', key, deadline, 'NX')
+  end
+end
+
+---Puts a ticket's deadline in its sorted set.
+---@param ticket Ticket
+---@param deadline string
+local function schedule(ticket, deadline)
+  if ticket.order == WAITING then
+    call('ZADD', waiters, deadline, ticket.id)
+    keep(waiters, deadline)
+    keep(queue, deadline)
+    waiting = math.min(waiting or math.huge, deadline + 0)
+  else
+    call('ZADD', holders, deadline, ticket.id)
+    keep(holders, deadline)
+    holding = math.min(holding or math.huge, deadline + 0)
+  end
+end
+
 ---Stores a ticket in the helper keys.
 ---@param ticket Ticket
----@param set string its deadline's sorted set
----@param deadline number
-local function store(ticket, set, deadline)
-  call('ZADD', set, deadline, ticket.id)
+---@param deadline string
+local function store(ticket, deadline)
+  schedule(ticket, deadline)
   call('HSET', tickets, ticket.id, record(ticket))
+  keep(tickets, deadline)
   if ticket.client == MUTE then
     call('HSET', tickets, MUTE, '')
   end
@@ -145,78 +182,68 @@ local function store(ticket, set, deadline)
 end
 
 ---@param ticket Ticket
----@param deadline number
+---@param deadline string
 local function grant(ticket, deadline)
   ticket.order = draw(micros)
   if ticket.mode == 'x' then
-    state, owner = helpers and call('EXISTS', queue) == 1 and 'head' or 'only', ticket
-    call('SET', lock, 'dlock:' .. state .. ' ' .. record(ticket), 'PXAT', digits(deadline))
+    state, owner = waiting and 'head' or 'only', ticket
+    call('SET', lock, 'dlock:' .. state .. ' ' .. record(ticket), 'PXAT', deadline)
   else
     if state == 'free' then
       state, group = 'many', ticket.mode
-      call('SET', lock, 'dlock:many ' .. group, 'PXAT', digits(deadline))
+      call('SET', lock, 'dlock:many ' .. group, 'PXAT', deadline)
     end
-    store(ticket, holders, deadline)
+    store(ticket, deadline)
   end
 end
 
 ---Moves a lone shared or permit holder into the helper keys, so that others can join it or wait.
 local function share()
   if owner and owner.mode ~= 'x' then
-    store(owner, holders, call('PEXPIRETIME', lock))
-    state, owner, group = 'many', nil, owner.mode
+    store(owner, digits(call('PEXPIRETIME', lock)))
+    state, group = 'many', owner.mode
+    owner = nil
     call('SET', lock, 'dlock:many ' .. group, 'KEEPTTL')
   end
 end
 
 ---Grants the lock to the front of the queue, for as long as there is room.
----@return boolean blocked whether a ticket still waits
 local function advance()
-  while helpers do
-    local id = call('ZRANGE', queue, 0, 0)[1]
-    if not id then
-      break
-    end
-    local ticket = find(id)
+  while waiting and not owner do
+    ---@type string?, string?
+    local id, second = unpack(call('ZRANGE', queue, '0', '1'))
+    local ticket = id and find(id)
     if ticket and not admits(ticket.mode) then
-      if state == 'only' then
-        state = 'head'
-        call('SETRANGE', lock, #'dlock:', state)
-      end
-      return true
+      return
     end
-    local deadline = tonumber(call('ZSCORE', waiters, id))
-    drop_waiter(id)
-    if ticket and deadline then
-      grant(ticket, deadline)
-      tell(ticket, ticket.order)
+    waiting = second and waiting
+    if id then
+      local deadline = call('ZSCORE', waiters, id)
+      drop_waiter(id)
+      if ticket and deadline then
+        grant(ticket, deadline)
+        tell(ticket, ticket.order)
+      end
     end
   end
-  return false
 end
 
----Makes the lock expire with its last holder, and the helper keys with their last ticket.
-local function set_expiry()
-  if not helpers then
-    return
-  end
-  local held, awaited = group and edge(holders, -1), edge(waiters, -1)
-  if held then
-    call('PEXPIREAT', lock, digits(held))
-  end
-  if held or awaited then
-    local last = digits(math.max(held or 0, awaited or 0))
-    for _, key in ipairs({ queue, waiters, holders, tickets }) do
-      call('PEXPIREAT', key, last)
-    end
-  else
+---Makes the lock expire with its last holder, or ends the helper keys if they have no ticket.
+local function tidy()
+  if group then
+    call('PEXPIREAT', lock, edge(holders, '-1') or millis)
+  elseif waiting and state == 'only' then
+    state = 'head'
+    call('SETRANGE', lock, #'dlock:', state)
+  elseif helpers and not waiting then
+    helpers = false
     call('DEL', queue, waiters, holders, tickets)
   end
 end
 
 ---@return string?
 local function who_holds()
-  local ticket = owner or group and find(call('ZRANGE', holders, 0, 0)[1])
+  local ticket = owner or group and find(call('ZRANGE', holders, '0', '0')[1])
   return ticket and ticket.holder or state == 'foreign' and 'another client' or nil
 end
 
@@ -235,8 +262,8 @@ local function standing(ticket)
     return { 'queued', POLL, who_holds() }
   end
   -- Deadlines only move later, so nothing that is here now can expire before the earliest.
-  local held = owner and call('PEXPIRETIME', lock) or edge(holders, 0)
-  return { 'queued', math.max(math.min(held, (edge(waiters, 0))) - now, 0) + 1, who_holds() }
+  local held = holding or call('PEXPIRETIME', lock)
+  return { 'queued', math.max(math.min(held, waiting or held) - now, 0) + 1, who_holds() }
 end
 
 ---@param ticket Ticket
@@ -245,6 +272,7 @@ local function remove(ticket)
     free()
   elseif ticket.order == WAITING then
     drop_waiter(ticket.id)
+    waiting = call('EXISTS', queue) == 1 and waiting or nil
   else
     drop_holder(ticket.id)
     if call('EXISTS', holders) == 0 then
@@ -272,8 +300,8 @@ function operations.renew(id, lease)
     call('PEXPIREAT', lock, deadline)
   elseif ticket then
     -- A server whose memory is full refuses ZADD unless the script has already written.
-    call('PEXPIREAT', tickets, deadline, 'GT')
-    call('ZADD', ticket.order == WAITING and waiters or holders, deadline, id)
+    keep(tickets, deadline)
+    schedule(ticket, deadline)
   end
   return standing(ticket)
 end
@@ -286,14 +314,14 @@ local function entry(waits)
       return operations.renew(id, lease)
     end
     local ticket = { id = id, client = ARGV[1], mode = mode, holder = holder, order = WAITING }
-    ticket.entered = digits(now)
+    ticket.entered = millis
     share()
-    if not advance() and admits(mode) then
-      grant(ticket, now + lease)
+    advance()
+    if not waiting and admits(mode) then
+      grant(ticket, digits(now + lease))
     elseif waits then
-      call('ZADD', queue, (edge(queue, -1) or 0) + 1, id)
-      store(ticket, waiters, now + lease)
-      advance()
+      call('ZADD', queue, (edge(queue, '-1') or 0) + 1, id)
+      store(ticket, digits(now + lease))
     else
       return standing(nil)
     end
@@ -328,11 +356,11 @@ function operations.force(order)
 end
 
 ---@param id string
----@param keep number
+---@param span number
 ---@return Answer
-function operations.mark(id, keep)
+function operations.mark(id, span)
   if find(id) then
-    call('SET', mark, id, 'PXAT', digits(math.max(now + keep + 1, call('PEXPIRETIME', mark))))
+    call('SET', mark, id, 'PXAT', digits(math.max(now + span + 1, call('PEXPIRETIME', mark))))
   elseif call('GET', mark) == id then
     -- A repeat must write too, or waiting for the replicas would prove nothing.
     call('PEXPIREAT', mark, digits(call('PEXPIRETIME', mark)))
@@ -341,10 +369,10 @@ function operations.mark(id, keep)
 end
 
 ---@param id string
----@param keep number
+---@param span number
 ---@return Answer
-function operations.finish(id, keep)
-  local answer = operations.mark(id, keep)
+function operations.finish(id, span)
+  local answer = operations.mark(id, span)
   operations.remove(id)
   return answer
 end
@@ -372,17 +400,22 @@ function operations.inspect()
   return { 'tickets', rows }
 end
 
+---@type string? the lock that the variables above describe
+local known
+
 ---@param name string
 ---@param subject string
----@param millis string
+---@param span string
 ---@param mode string
 ---@param holder string
 ---@return Answer
-local function run(name, subject, millis, mode, holder)
-  read()
-  sweep()
-  local answer = operations[name](subject, millis + 0, mode, holder)
-  set_expiry()
+local function run(name, subject, span, mode, holder)
+  if lock ~= known then
+    read()
+    sweep()
+  end
+  local answer = operations[name](subject, span + 0, mode, holder)
+  tidy()
   return answer
 end
 
@@ -391,6 +424,7 @@ for index = 0, (#KEYS - 1) / 6 - 1 do
   lock, queue, waiters, holders, tickets, mark = unpack(KEYS, index * 6 + 2, index * 6 + 7)
   ---@type boolean, any
   local ok, result = pcall(run, unpack(ARGV, index * 5 + 2, index * 5 + 6))
+  known = ok and lock or nil
   local answer = ok and result or { 'error', result.err or tostring(result) }
   local alone = state == 'free' or state == 'only' and answer[1] == 'granted'
   replies[index + 1] = { alone and 0 or 1, answer[1], answer[2] or 0, answer[3] or false }
