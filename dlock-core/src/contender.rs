@@ -335,7 +335,10 @@ impl Contender<'_> {
         let (shared, now) = (&self.seat.shared, self.now);
         let taken = self.seat.visit(|at| {
             let mut state = ticket.state();
-            let (Phase::Held(token), None) = (state.phase, state.loss(now)) else { return None };
+            let (Phase::Held, Some(token), None) = (state.phase, state.token, state.loss(now))
+            else {
+                return None;
+            };
             state.hold_until = Moment::NEVER;
             let due = state.due();
             drop(state);

@@ -4,7 +4,7 @@ use crate::acquire::Holds;
 use crate::contender::Hold;
 use crate::error::Loss;
 use crate::host::Moment;
-use crate::meters::{Counted, Operation, Prefix};
+use crate::meters::{Counted, Operation};
 use crate::ticket::State;
 use crate::{Error, ErrorKind, Held, Result};
 use futures_util::future::join_all;
@@ -38,22 +38,14 @@ pub struct Guard {
     on_lost: OnLost,
     /// How long to mark the key for when a body succeeds.
     pub(crate) mark: Option<Duration>,
-    prefix: Prefix,
-    since: Moment,
     /// Taken when the holder is done.
     counted: Option<Counted>,
 }
 
 impl Guard {
-    pub(crate) fn new(
-        held: Held,
-        holds: Holds,
-        on_lost: OnLost,
-        prefix: Prefix,
-        since: Moment,
-    ) -> Self {
-        let counted = Some(held.shared.metrics.of(prefix).holding(since));
-        Self { held, holds, on_lost, mark: None, prefix, since, counted }
+    pub(crate) fn new(held: Held, holds: Holds, on_lost: OnLost, now: Moment) -> Self {
+        let counted = Some(held.shared.meters(&holds[0].part.ticket).holding(now));
+        Self { held, holds, on_lost, mark: None, counted }
     }
 
     /// An owned view of this guard.
@@ -143,8 +135,8 @@ impl Guard {
     /// Measures the hold, if that has not been done.
     fn done(&mut self, now: Moment) {
         if self.counted.take().is_some() {
-            let held = now.since(self.since);
-            self.held.shared.metrics.of(self.prefix).held(held);
+            let held = now.since(self.holds.iter().map(|hold| hold.since).max().unwrap_or(now));
+            self.held.shared.meters(&self.holds[0].part.ticket).held(held);
             tracing::debug!(key = ?self.key(), token = %self.token(), ?held, "released");
         }
     }

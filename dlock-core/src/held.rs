@@ -22,9 +22,8 @@ impl Part {
     pub(crate) fn ending(&self, now: Moment) -> Option<Loss> {
         let mut state = self.ticket.state();
         let own = match state.phase {
-            Phase::Held(token) if token != self.token => Some(Loss::Released),
-            Phase::Held(_) => state.loss(now),
-            _ if state.last_token != Some(self.token) => Some(Loss::Released),
+            _ if state.token != Some(self.token) => Some(Loss::Released),
+            Phase::Held => state.loss(now),
             _ => state.loss.or(Some(Loss::Released)),
         };
         drop(state);

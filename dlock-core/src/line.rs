@@ -6,7 +6,7 @@
 
 use crate::host::Moment;
 use crate::ticket::{Phase, Ticket};
-use crate::{Error, Holder, Mode};
+use crate::{Error, Holder, Mode, Token};
 use smallvec::SmallVec;
 use std::collections::VecDeque;
 use std::task::Waker;
@@ -56,7 +56,7 @@ pub(crate) struct Line {
     /// Some place may be overdue.
     impatient: bool,
     /// The failure of the last request for this key, and its stamp.
-    pub(crate) trouble: Option<(Error, u64)>,
+    pub(crate) trouble: Option<Box<(Error, u64)>>,
 }
 
 impl Place {
@@ -140,15 +140,15 @@ impl Line {
         }
         match state.phase {
             Phase::Queued => {}
-            Phase::Held(token)
+            Phase::Held
                 if from.mode == Mode::Exclusive
                     && from.hands_over
                     && to.hands_over
                     && !state.kept
                     && now < state.granted_at + HAND_OVER_WINDOW =>
             {
-                let Some(next) = token.handed_over() else { return false };
-                state.phase = Phase::Held(next);
+                let Some(next) = state.token.and_then(Token::handed_over) else { return false };
+                state.token = Some(next);
             }
             _ => return false,
         }
@@ -229,7 +229,7 @@ impl Line {
                 return Some(Error::busy(holder));
             }
         }
-        let (error, stamp) = self.trouble.as_ref()?;
+        let (error, stamp) = self.trouble.as_deref()?;
         (*stamp > place.since).then(|| error.clone())
     }
 
@@ -239,7 +239,7 @@ impl Line {
         self.tickets().filter_map(move |ticket| {
             let mut state = ticket.state();
             match (state.loss(now), state.phase) {
-                (None, Phase::Held(_)) => Some(Some(ticket.holder().clone())),
+                (None, Phase::Held) => Some(Some(ticket.holder().clone())),
                 (None, Phase::Queued) if self.trouble.is_none() => Some(state.blocker.clone()),
                 _ => None,
             }

@@ -114,7 +114,7 @@ impl fmt::Display for Token {
 #[derive(Clone, Eq)]
 pub struct Holder(
     /// `None` is this process with no label, so that its tickets share no reference count.
-    Option<Arc<str>>,
+    Option<Arc<String>>,
 );
 
 static PROCESS: LazyLock<String> = LazyLock::new(|| {
@@ -130,7 +130,7 @@ impl Holder {
     /// Reads what [`as_stored`](Self::as_stored) gave. Any other text, such as `"another client"`,
     /// describes a holder with no host or pid.
     pub fn from_stored(text: &str) -> Self {
-        Self(Some(text.into()))
+        Self(Some(Arc::new(text.into())))
     }
 
     /// The form that servers keep: `pid@host`, then a space and the label if there is one.

@@ -52,9 +52,7 @@ pub(crate) fn retire(
         return None;
     }
     let lost = state.loss(now).filter(|_| holding);
-    if let Phase::Held(token) = std::mem::replace(&mut state.phase, Phase::Leaving) {
-        state.last_token = Some(token);
-    }
+    state.phase = Phase::Leaving;
     drop(state);
     let on_server = ticket.facts().outer.is_none();
     if !on_server {
@@ -117,7 +115,7 @@ impl Shared {
         tracing::debug!(key = ?ticket.key(), ticket = %ticket.id(), %error, "request failed");
         let now = self.now();
         self.table.at_ticket(ticket, |at| {
-            at.line.trouble = Some((error.clone(), at.stamp));
+            at.line.trouble = Some(Box::new((error.clone(), at.stamp)));
             at.line.settle(now, at.wakers);
         });
     }

@@ -224,7 +224,7 @@ impl Request {
         }
         let held = Held::new(self.shared, holds.iter().map(|hold| hold.part.clone()), self.stripes);
         tracing::debug!(key = ?held.key(), token = %held.token(), "acquired");
-        Ok(Guard::new(held, holds, self.on_lost, terms.prefix, now))
+        Ok(Guard::new(held, holds, self.on_lost, now))
     }
 
     /// Leaves one or more valid, final names, in order and without repeats.

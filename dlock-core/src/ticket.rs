@@ -82,7 +82,7 @@ pub(crate) struct Facts {
 pub(crate) enum Phase {
     Entering,
     Queued,
-    Held(Token),
+    Held,
     /// Its removal has not been acknowledged.
     Leaving,
     Gone,
@@ -100,8 +100,8 @@ pub(crate) struct State {
     /// The holder's `max_hold`. Until a task takes the ticket, it is the time by which its waiter
     /// must run again, so that a stopped runtime does not keep a lock that no guard has.
     pub(crate) hold_until: Moment,
-    /// The token that it had when it began to leave.
-    pub(crate) last_token: Option<Token>,
+    /// Set by its grant, and raised by each hand-over.
+    pub(crate) token: Option<Token>,
     pub(crate) granted_at: Moment,
     pub(crate) renew_at: Moment,
 
@@ -149,9 +149,9 @@ impl Ticket {
         &self.0.facts.holder
     }
 
-    /// Whether the ticket, which is being removed, had been granted.
+    /// Whether the ticket has been granted, even if it is now being removed.
     pub fn was_granted(&self) -> bool {
-        self.state().last_token.is_some()
+        self.state().token.is_some()
     }
 
     /// Keeps the backend's own record of the ticket, such as its session, for as long as the ticket
@@ -167,13 +167,13 @@ impl Ticket {
 
     pub(crate) fn new(id: TicketId, facts: Facts, place: u64) -> Self {
         let state = Mutex::new(State {
-            phase: facts.outer.as_ref().map_or(Phase::Entering, |outer| Phase::Held(outer.token)),
+            phase: if facts.outer.is_some() { Phase::Held } else { Phase::Entering },
             place,
             loss: None,
             lease: facts.lease,
             valid_until: Moment::NEVER,
             hold_until: Moment::NEVER,
-            last_token: None,
+            token: facts.outer.as_ref().map(|outer| outer.token),
             granted_at: Moment::ZERO,
             renew_at: Moment::NEVER,
 
@@ -220,7 +220,7 @@ impl Ticket {
 
 impl State {
     pub(crate) fn is_on_server(&self) -> bool {
-        matches!(self.phase, Phase::Queued | Phase::Held(_))
+        matches!(self.phase, Phase::Queued | Phase::Held)
     }
 
     /// Why the ticket is no longer valid. Whoever first sees its time run out makes that final.
@@ -256,7 +256,8 @@ impl State {
 
     pub(crate) fn grant(&mut self, order: u64, now: Moment) -> Result<(), Error> {
         let too_large = || Error::config(format!("the server's order {order} overflows a token"));
-        self.phase = Phase::Held(Token::from_order(order).ok_or_else(too_large)?);
+        self.token = Some(Token::from_order(order).ok_or_else(too_large)?);
+        self.phase = Phase::Held;
         self.granted_at = now;
         self.blocker = None;
         Ok(())
@@ -266,7 +267,7 @@ impl State {
     pub(crate) fn renewal(&self) -> Moment {
         match self.phase {
             _ if self.renew_at == Moment::NEVER => Moment::NEVER,
-            Phase::Held(_) if self.questioned => Moment::ZERO,
+            Phase::Held if self.questioned => Moment::ZERO,
             _ => self.renew_at,
         }
     }

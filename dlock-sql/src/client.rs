@@ -7,23 +7,30 @@ use crate::settings::Settings;
 use crate::watches::Watches;
 use dlock_core::backend::{Batcher, Session, SessionServer, TicketId};
 use dlock_core::{Error, Key, Result};
-use parking_lot::Mutex;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 /// What a client knows about one of its tickets.
 pub struct Record {
     pub id: TicketId,
-    pub name: Vec<u8>,
+    pub name: Box<[u8]>,
     pub lease: i64,
     /// Known once the row has been read back.
     pub seq: OnceLock<i64>,
     /// Decided by whichever comes first: a pin, or the ticket's removal.
     pub pinnable: OnceLock<bool>,
-    pub pace: Mutex<Pace>,
-    pub watching: Mutex<Vec<i64>>,
+    /// Made on first use, since most tickets never wait.
+    waiting: Mutex<Option<Box<Waiting>>>,
     pub watches: Arc<Watches>,
     pub settings: Arc<Settings>,
+}
+
+#[derive(Default)]
+pub struct Waiting {
+    pub pace: Pace,
+    /// The tickets whose going it is to hear of.
+    pub watching: Vec<i64>,
 }
 
 /// What the backend notes on a ticket.
@@ -37,8 +44,13 @@ impl Record {
         Some(At { seq: *self.seq.get()?, lease: self.lease })
     }
 
+    pub fn waiting(&self) -> MappedMutexGuard<'_, Waiting> {
+        MutexGuard::map(self.waiting.lock(), |waiting| &mut **waiting.get_or_insert_default())
+    }
+
     pub fn stop_watching(&self) {
-        self.watches.unwatch(&std::mem::take(&mut *self.watching.lock()), self.id);
+        let watching = self.waiting.lock().as_mut().map(|it| std::mem::take(&mut it.watching));
+        self.watches.unwatch(&watching.unwrap_or_default(), self.id);
     }
 }
 
@@ -59,12 +71,11 @@ impl<D: Dialect> Client<D> {
         let Sender { settings, watches, .. } = &**self.batcher.transport();
         Arc::new(Record {
             id,
-            name: settings.name(key.as_str()),
+            name: settings.name(key.as_str()).into(),
             lease,
             seq: OnceLock::new(),
             pinnable: OnceLock::new(),
-            pace: Mutex::default(),
-            watching: Mutex::default(),
+            waiting: Mutex::default(),
             watches: watches.clone(),
             settings: settings.clone(),
         })

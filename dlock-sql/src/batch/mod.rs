@@ -165,7 +165,8 @@ impl<'a, D: Dialect> Batch<'a, D> {
         let marks: HashMap<_, _> = D::marks(self.link, &names).await?.into_iter().collect();
         for (index, (record, keep)) in asked {
             let counts = |id: &Vec<u8>| keep.is_none() || id == record.id.uuid().as_bytes();
-            self.replies[index] = Some(Reply::Verdict(marks.get(&record.name).is_some_and(counts)));
+            self.replies[index] =
+                Some(Reply::Verdict(marks.get(&*record.name).is_some_and(counts)));
         }
         Ok(())
     }

@@ -109,10 +109,10 @@ impl<'a, D: Dialect> Batch<'a, D> {
     }
 
     async fn writers_ahead(&mut self, record: &Record, first: i64) -> sqlx::Result<u32> {
-        let known = record.pace.lock().writers_ahead(first);
+        let known = record.waiting().pace.writers_ahead(first);
         let (None, Some(at)) = (known, record.at()) else { return Ok(known.unwrap_or(0)) };
         let writers = D::writers_ahead(self.link, &record.name, at).await?;
-        Ok(record.pace.lock().count(first, writers))
+        Ok(record.waiting().pace.count(first, writers))
     }
 
     /// Gives `None` if the ticket needs another read.
@@ -136,7 +136,7 @@ impl<'a, D: Dialect> Batch<'a, D> {
         let queued = |recheck| Some(Turn::Queued { holder: queue.holder(), lease: None, recheck });
         let soonest = ahead[range.clone()].iter().map(|row| row.left).min().unwrap_or_default();
         let Some(cursor) = round.cursor.filter(|_| !soonest.is_zero()) else {
-            return queued(record.pace.lock().poll(if from_front { index } else { NEAR }));
+            return queued(record.waiting().pace.poll(if from_front { index } else { NEAR }));
         };
         let alike = modes.iter().all(|other| *other == mode);
         let granted_if_gone = from_front && (index == 1 || (alike && index == mode.capacity()));
@@ -146,7 +146,7 @@ impl<'a, D: Dialect> Batch<'a, D> {
             let watch =
                 Watch { key: ticket.key().clone(), order, granted_if_gone, granted_if_front };
             let row = &ahead[blocker];
-            record.watching.lock().push(row.at.seq);
+            record.waiting().watching.push(row.at.seq);
             announced &= self.watches.watch(cursor, row.at.seq, ticket.id(), watch) && row.awaited;
             round.unflagged.extend((!row.awaited).then_some(row.at));
         }
