@@ -1,6 +1,8 @@
 //! The stored format. A change here stops two releases from excluding each other.
 
-use crate::support::{ask, client, commands_run, eventually, keys, promptly, queued, send};
+use crate::support::{
+    ask, client, commands_run, eventually, in_the_end, keys, promptly, queued, send,
+};
 use dlock::Once;
 use dlock_lab::servers::Redis;
 use std::collections::HashMap;
@@ -159,6 +161,28 @@ async fn the_tickets_of_dead_clients_expire_with_no_one_to_sweep_them() {
     let _writer = queued(&a, "k", b.lock("k")).await;
     proxy.silence();
     eventually("only the counter stays", async || keys(&server) == [COUNTER]).await;
+}
+
+#[tokio::test]
+async fn the_late_removal_of_a_lapsed_reader_spares_the_next_holder() {
+    let server = Redis::start();
+    let proxy = dlock_conformance::Proxy::start();
+    let cut_off = client(&format!("redis://{}?lease=1s", proxy.route(server.address()))).await;
+    let (a, b) = (client(&server.url()).await, client(&server.url()).await);
+    let _reader = cut_off.lock("order:42").shared().await.unwrap();
+    let first = queued(&a, "order:42", a.lock("order:42")).await;
+    let second = queued(&a, "order:42", b.lock("order:42")).await;
+    let ends = |kind| send::<u64>(&server, redis::cmd("PEXPIRETIME").arg(helper(kind)));
+    assert_eq!(['q', 'w', 'h'].map(ends), [ends('t'); 3]);
+
+    proxy.refuse();
+    let holder = in_the_end(first).await.unwrap();
+    proxy.heal();
+    eventually("the reader is removed", async || cut_off.keys_in_use() == 0).await;
+    let info = a.inspect("order:42").await.unwrap();
+    assert_eq!((info.holders[0].token, info.waiters.len()), (Some(holder.token()), 1));
+    holder.release().await.unwrap();
+    assert!(promptly(second).await.unwrap().is_held());
 }
 
 #[tokio::test]

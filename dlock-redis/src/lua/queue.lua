@@ -143,12 +143,14 @@ local function admits(mode)
     or mode == group and (mode == 's' or call('ZCARD', holders) < tonumber(mode))
 end
 
----Makes a helper key last until then at least.
----@param key string
+---Makes the helper keys last until then at least. They expire together, since a record that
+---outlived its sorted set would never be swept, and would pass for a live ticket.
 ---@param deadline string
-local function keep(key, deadline)
-  if call('PEXPIREAT', key, deadline, 'GT') == 0 then
-    call('PEXPIREAT', key, deadline, 'NX')
+local function keep(deadline)
+  local last = call('PEXPIRETIME', tickets)
+  deadline = last > deadline + 0 and digits(last) or deadline
+  for _, key in ipairs({ queue, waiters, holders, tickets }) do
+    call('PEXPIREAT', key, deadline)
   end
 end
 
@@ -158,12 +160,9 @@ end
 local function schedule(ticket, deadline)
   if ticket.order == WAITING then
     call('ZADD', waiters, deadline, ticket.id)
-    keep(waiters, deadline)
-    keep(queue, deadline)
     waiting = math.min(waiting or math.huge, deadline + 0)
   else
     call('ZADD', holders, deadline, ticket.id)
-    keep(holders, deadline)
     holding = math.min(holding or math.huge, deadline + 0)
   end
 end
@@ -174,7 +173,7 @@ end
 local function store(ticket, deadline)
   schedule(ticket, deadline)
   call('HSET', tickets, ticket.id, record(ticket))
-  keep(tickets, deadline)
+  keep(deadline)
   if ticket.client == MUTE then
     call('HSET', tickets, MUTE, '')
   end
@@ -231,7 +230,11 @@ end
 ---Makes the lock expire with its last holder, or ends the helper keys if they have no ticket.
 local function tidy()
   if group then
-    call('PEXPIREAT', lock, edge(holders, '-1') or millis)
+    local last = edge(holders, '-1') or millis
+    -- An earlier operation of this script deletes the lock if its last deadline passes meanwhile.
+    if call('PEXPIREAT', lock, last) == 0 then
+      call('SET', lock, 'dlock:many ' .. group, 'PXAT', last)
+    end
   elseif waiting and state == 'only' then
     state = 'head'
     call('SETRANGE', lock, #'dlock:', state)
@@ -300,7 +303,7 @@ function operations.renew(id, lease)
     call('PEXPIREAT', lock, deadline)
   elseif ticket then
     -- A server whose memory is full refuses ZADD unless the script has already written.
-    keep(tickets, deadline)
+    keep(deadline)
     schedule(ticket, deadline)
   end
   return standing(ticket)
