@@ -127,7 +127,17 @@ impl<T: Transport> Batcher<T> {
     /// Queues the operation, and calls `then` with its answer. If the runtime ends first, `then`
     /// is dropped instead.
     pub fn submit_then(&self, op: T::Op, then: impl FnOnce(Result<T::Reply>) + Send + 'static) {
-        self.push(&current_runtime(), (op, Answer::Callback(Box::new(then))));
+        self.submit_then_on(&current_runtime(), op, then);
+    }
+
+    /// As [`submit_then`](Self::submit_then), through the given runtime's connections.
+    pub fn submit_then_on(
+        &self,
+        runtime: &Handle,
+        op: T::Op,
+        then: impl FnOnce(Result<T::Reply>) + Send + 'static,
+    ) {
+        self.push(runtime, (op, Answer::Callback(Box::new(then))));
     }
 
     /// As [`submit`](Self::submit), through the given runtime's connections.

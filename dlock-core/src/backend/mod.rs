@@ -9,6 +9,7 @@ mod endpoint;
 mod notices;
 mod ordered;
 mod reply;
+mod sentries;
 mod sessions;
 mod tls;
 
@@ -19,6 +20,7 @@ pub use endpoint::Endpoint;
 pub use notices::Notices;
 pub use ordered::{blockers, granted};
 pub use reply::{Lease, Recheck, Turn};
+pub use sentries::{Lookout, Sentries};
 pub use sessions::{Landing, Session, SessionServer, Sessions};
 pub use tls::Tls;
 

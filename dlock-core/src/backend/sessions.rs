@@ -72,7 +72,8 @@ struct State {
     ended: bool,
     /// It takes no new tickets.
     retired: bool,
-    suspects: HashMap<TicketId, (Key, Landing)>,
+    /// With the id that each is stored under.
+    suspects: HashMap<TicketId, (Key, TicketId, Landing)>,
     sweeping: bool,
 }
 
@@ -255,7 +256,18 @@ impl<S: SessionServer> Session<S> {
         landing: Landing,
         request: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let mut doubt = Doubt { session: self, ticket: Some(ticket), landing };
+        self.guard_as(ticket, ticket.id(), landing, request).await
+    }
+
+    /// As [`guard`](Self::guard), for a ticket that is stored, and so evicted, under another id.
+    pub async fn guard_as<T>(
+        self: &Arc<Self>,
+        ticket: &Ticket,
+        stored: TicketId,
+        landing: Landing,
+        request: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let mut doubt = Doubt { session: self, ticket: Some(ticket), stored, landing };
         let reply = request.await;
         // A removal that was never sent leaves its ticket behind, and one eviction costs little.
         if reply.as_ref().err().is_none_or(|error| error.was_unsent() && landing == Landing::Late) {
@@ -280,9 +292,9 @@ impl<S: SessionServer> Session<S> {
         let owned =
             |key: &Key, id| notices.get().is_some_and(|notices| notices.owns(key.as_str(), id));
         let suspects = self.state.lock().suspects.clone();
-        let orphans = suspects.iter().filter(|(id, (key, _))| !owned(key, **id));
-        let evict = async |(id, (key, landing)): (&TicketId, &(Key, Landing))| {
-            let found = time::within(*timeout, server.evict(&self.handle, key, *id)).await;
+        let orphans = suspects.iter().filter(|(id, (key, ..))| !owned(key, **id));
+        let evict = async |(id, (key, stored, landing)): (&TicketId, &(Key, TicketId, Landing))| {
+            let found = time::within(*timeout, server.evict(&self.handle, key, *stored)).await;
             if found.is_ok_and(|found| found || *landing == Landing::InOrder) {
                 self.state.lock().suspects.remove(id);
             }
@@ -307,6 +319,7 @@ async fn sweep<S: SessionServer>(session: Weak<Session<S>>, period: Duration) {
 struct Doubt<'a, S: SessionServer> {
     session: &'a Arc<Session<S>>,
     ticket: Option<&'a Ticket>,
+    stored: TicketId,
     landing: Landing,
 }
 
@@ -315,7 +328,11 @@ impl<S: SessionServer> Drop for Doubt<'_, S> {
         let Some(ticket) = self.ticket else { return };
         let mut state = self.session.state.lock();
         state.retired |= self.landing == Landing::Late;
-        state.suspects.entry(ticket.id()).or_insert((ticket.key().clone(), self.landing));
+        state.suspects.entry(ticket.id()).or_insert((
+            ticket.key().clone(),
+            self.stored,
+            self.landing,
+        ));
         if !std::mem::replace(&mut state.sweeping, true) {
             Host::library().spawn(sweep(Arc::downgrade(self.session), self.session.length / 4));
         }

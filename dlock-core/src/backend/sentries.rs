@@ -1,0 +1,160 @@
+//! Telling holders at once that their tickets have been deleted, at a bounded cost.
+
+use super::Notices;
+use crate::host::Host;
+use crate::ticket::{Ticket, TicketId};
+use crate::{Result, time};
+use foldhash::HashMap;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+use tokio::task::AbortHandle;
+
+/// A ticket is watched from the second tick after its grant, so brief holds cost no request.
+const TICK: Duration = Duration::from_millis(50);
+/// A watch takes more memory than its ticket, on the client and on the server.
+const MOST_WATCHES: usize = 1000;
+
+/// How [`Sentries`] watch a server. Calls are made on the library's thread, and repeated if they
+/// fail.
+pub trait Lookout: Send + Sync + 'static {
+    /// Resolves once the granted ticket is not on the server.
+    fn gone(&self, ticket: &Ticket) -> impl Future<Output = Result<()>> + Send;
+
+    /// Sets a watch, and gives a future that resolves at the namespace's next forced release, or
+    /// when one may have been missed.
+    fn next_forced(&self) -> impl Future<Output = Result<BoxFuture<'static, ()>>> + Send;
+}
+
+/// Watches granted tickets: a thousand of them one by one, and any more through a single watch that
+/// has every ticket checked after a forced release.
+pub struct Sentries<L: Lookout>(Arc<Inner<L>>);
+
+struct Inner<L> {
+    lookout: L,
+    notices: OnceLock<Notices>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Posted since the last tick, and in the tick before.
+    young: [HashMap<TicketId, Ticket>; 2],
+    watched: HashMap<TicketId, Task>,
+    ticker: Option<Task>,
+    /// A ticket has been posted since the last tick, even if it has since been dismissed.
+    active: bool,
+    /// Listens for forced releases, from the first time that there are too many tickets.
+    listener: Option<Task>,
+}
+
+/// A task on the library's thread that ends when this is dropped.
+struct Task(AbortHandle);
+
+impl<L: Lookout> Sentries<L> {
+    /// Makes a set that watches nothing yet.
+    pub fn new(lookout: L) -> Self {
+        Self(Arc::new(Inner { lookout, notices: OnceLock::new(), state: Mutex::default() }))
+    }
+
+    /// Passes on what [`attach`](super::DistributedLock::attach) received.
+    pub fn attach(&self, notices: Notices) {
+        let _ = self.0.notices.set(notices);
+    }
+
+    /// Watches a ticket that has been granted.
+    pub fn post(&self, ticket: &Ticket) {
+        let mut state = self.0.state.lock();
+        state.young[0].insert(ticket.id(), ticket.clone());
+        state.active = true;
+        state.ticker.get_or_insert_with(|| Task::start(self.0.clone().tick()));
+    }
+
+    /// Stops watching a ticket. Call this before removing it.
+    pub fn dismiss(&self, ticket: &Ticket) {
+        let (id, mut state) = (ticket.id(), self.0.state.lock());
+        if !state.young.iter_mut().any(|tickets| tickets.remove(&id).is_some()) {
+            state.watched.remove(&id);
+        }
+    }
+
+    /// Ends every watch.
+    pub fn close(&self) {
+        *self.0.state.lock() = State::default();
+    }
+}
+
+impl<L: Lookout> Drop for Sentries<L> {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+impl<L: Lookout> Inner<L> {
+    async fn tick(self: Arc<Self>) {
+        loop {
+            time::sleep(TICK).await;
+            let mut state = self.state.lock();
+            let ripe = std::mem::take(&mut state.young[1]);
+            state.young.swap(0, 1);
+            for (id, ticket) in ripe {
+                if state.watched.len() == MOST_WATCHES {
+                    state.listener.get_or_insert_with(|| Task::start(self.clone().listen()));
+                    break;
+                }
+                state.watched.insert(id, Task::start(self.clone().watch(ticket)));
+            }
+            if !std::mem::take(&mut state.active) {
+                state.ticker = None;
+                return;
+            }
+        }
+    }
+
+    async fn watch(self: Arc<Self>, ticket: Ticket) {
+        persist(|| self.lookout.gone(&ticket)).await;
+        let Some(notices) = self.notices.get() else { return };
+        let others_unwatched = {
+            let mut state = self.state.lock();
+            state.watched.remove(&ticket.id()).is_some() && state.listener.is_some()
+        };
+        notices.gone(ticket.key().as_str(), ticket.id());
+        // Its whole session may have gone.
+        if others_unwatched {
+            notices.check_all();
+        }
+    }
+
+    async fn listen(self: Arc<Self>) {
+        while let Some(notices) = self.notices.get() {
+            let forced = persist(|| self.lookout.next_forced()).await;
+            notices.check_all();
+            forced.await;
+        }
+    }
+}
+
+async fn persist<T, F: Future<Output = Result<T>>>(call: impl Fn() -> F) -> T {
+    let mut failures = 0u32;
+    loop {
+        match call().await {
+            Ok(value) => return value,
+            Err(error) => tracing::debug!(%error, "a watch failed"),
+        }
+        failures = failures.saturating_add(1);
+        time::sleep(TICK + time::backoff(failures)).await;
+    }
+}
+
+impl Task {
+    fn start(future: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(Host::library().spawn(future).abort_handle())
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
