@@ -5,21 +5,23 @@ use crate::inspect;
 use crate::layout::Layout;
 use crate::leases::{Leases, round};
 use crate::link::Link;
-use crate::transport::{Op, Outcome, STEPS, Transactions, by_revision};
+use crate::note::{FreeNames, Note};
+use crate::transport::{Look, Op, Outcome, STEPS, Transactions, by_revision};
 use crate::version;
-use crate::watcher::{Target, Watch, Watcher};
+use crate::waiting::{Ahead, Deletions, FEW};
+use crate::watcher::Watcher;
 use dlock_core::backend::{
-    Batcher, Capabilities, DistributedLock, Endpoint, Host, Landing, Lease, Limits, Notices,
-    Recheck, Removal, Session, SessionServer, Sessions, Ticket, Tls, Turn, async_trait, blockers,
+    Batcher, Capabilities, DistributedLock, Endpoint, Host, Lease, Limits, Notices, Recheck,
+    Removal, Sentries, Session, SessionServer, Sessions, Ticket, Tls, Turn, async_trait,
 };
-use dlock_core::{Error, Key, LockInfo, Page, Result};
+use dlock_core::{Error, Key, LockInfo, Mode, Page, Result};
 use etcd_client::{
     Compare, CompareOp, ConnectOptions, GetOptions, PutOptions, SortOrder, Txn, TxnOp,
     TxnOpResponse,
 };
-use parking_lot::Mutex;
+use futures_util::future::try_join_all;
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::task::AbortHandle;
 
@@ -33,21 +35,9 @@ pub struct EtcdBackend {
     batcher: Batcher<Transactions>,
     sessions: Sessions<Leases>,
     watcher: Arc<Watcher>,
-    watching: OnceLock<AbortHandle>,
-}
-
-/// What the backend keeps with each ticket.
-struct Note {
-    session: Arc<Session<Leases>>,
-    revision: OnceLock<i64>,
-    /// `None` once the ticket is leaving.
-    watches: Mutex<Option<Watches>>,
-}
-
-#[derive(Default)]
-struct Watches {
-    own: Option<Watch>,
-    ahead: Option<Watch>,
+    watching: AbortHandle,
+    sentries: Sentries<Deletions>,
+    free_names: FreeNames,
 }
 
 impl EtcdBackend {
@@ -83,85 +73,83 @@ impl EtcdBackend {
         link.control().await?;
         version::require(&link).await?;
         let limits = Limits { batch: STEPS / 2, in_flight: 2, timeout };
+        let watcher = Watcher::new(link.clone());
         Ok(Self {
             batcher: Batcher::new(Transactions(link.clone()), limits),
             sessions: Sessions::new(Leases(link.clone()), timeout),
-            watcher: Watcher::new(link.clone()),
-            watching: OnceLock::new(),
+            watching: Host::library().spawn(watcher.clone().run()).abort_handle(),
+            sentries: Sentries::new(Deletions(watcher.clone())),
+            free_names: FreeNames::default(),
+            watcher,
             link,
         })
     }
 
     async fn admit<'a>(&self, ticket: &'a Ticket) -> Result<&'a Note> {
         let session = self.sessions.get(round(ticket.lease())).await?;
-        let watches = Mutex::new(Some(Watches::default()));
-        ticket.set_note(Note { session, revision: OnceLock::new(), watches });
-        note(ticket)
+        ticket.set_note(Note::new(ticket, session, &self.free_names));
+        Note::of(ticket)
     }
 
-    async fn put(&self, ticket: &Ticket, note: &Note, op: Op) -> Result<Outcome> {
-        note.session.guard(ticket, Landing::Late, self.batcher.submit(op)).await
+    async fn put(&self, ticket: &Ticket, note: &Note, look: Look) -> Result<Outcome> {
+        let op = Op::Enter(ticket.clone(), note.session.clone(), look);
+        note.enter(ticket, self.batcher.submit(op)).await
     }
 
-    /// Says where a ticket stands in what was read, and watches for what would change that.
-    fn judge(&self, ticket: &Ticket, note: &Note, read: &Outcome) -> Turn {
-        let path = self.path(ticket);
-        let Some(index) = read.queue.iter().position(|entry| entry.key == path.as_bytes()) else {
+    async fn read(&self, ticket: &Ticket, note: &Note, created: i64) -> Result<Turn> {
+        let read = self.batcher.submit(Op::Read(ticket.clone(), created)).await?;
+        Ok(self.judge(ticket, note, read))
+    }
+
+    /// Says where a ticket stands in what was read, and keeps what its wait starts from.
+    fn judge(&self, ticket: &Ticket, note: &Note, read: Outcome) -> Turn {
+        let (path, Outcome { mut queue, partial, revision, .. }) = (self.path(ticket), read);
+        let Some(index) = queue.iter().position(|entry| entry.key == path.as_bytes()) else {
             return Turn::Absent { holder: None };
         };
-        let (ahead, revision) = (&read.queue[..index], read.queue[index].revision);
-        let modes: Vec<_> = ahead.iter().map(|entry| entry.mode).collect();
-        let target = match blockers(ticket.mode(), &modes).map(|range| &ahead[range]) {
-            None => return self.grant(ticket, note, revision),
-            Some([blocker]) => Target::Blocker(blocker.key.clone()),
-            Some(_) => Target::Directory,
-        };
-        self.follow(ticket, note, revision, Some((target, read.revision)));
-        let holder = ahead.first().filter(|_| !read.partial).map(|entry| entry.holder.clone());
-        Turn::Queued { holder, lease: Some(note.session.lease()), recheck: Recheck::Announced }
-    }
-
-    fn grant(&self, ticket: &Ticket, note: &Note, revision: i64) -> Turn {
-        self.follow(ticket, note, revision, None);
-        Turn::Granted { order: revision as u64, lease: Some(note.session.lease()) }
-    }
-
-    fn follow(&self, ticket: &Ticket, note: &Note, revision: i64, ahead: Option<(Target, i64)>) {
-        let _ = note.revision.set(revision);
-        let Some(watches) = &mut *note.watches.lock() else { return };
-        watches.own.get_or_insert_with(|| self.watcher.watch(ticket, Target::Own, revision));
-        if watches.ahead.as_ref().map(|watch| &watch.target) != ahead.as_ref().map(|(to, _)| to) {
-            watches.ahead = ahead.map(|(target, seen)| self.watcher.watch(ticket, target, seen));
+        let created = *note.revision.get_or_init(|| queue[index].revision);
+        queue.truncate(index);
+        let (ahead, lease) = (Ahead { entries: queue, partial, revision }, note.session.lease());
+        if ahead.blockers(ticket).is_none() {
+            return self.grant(ticket, note, created, Some(lease));
         }
+        let holder = ahead.entries.first().filter(|_| !partial).map(|entry| entry.holder.clone());
+        *note.ahead.lock() = Some(Box::new(ahead));
+        Turn::Queued { holder, lease: Some(lease), recheck: Recheck::Announced }
     }
 
-    async fn find(&self, tickets: Vec<&Ticket>, limit: Duration) -> Result<Vec<bool>> {
-        let mut found = Vec::with_capacity(tickets.len());
-        for tickets in tickets.chunks(STEPS) {
-            let reply = self.link.call_within(limit, |to| async move {
-                let count = Some(GetOptions::new().with_count_only());
-                let steps =
-                    tickets.iter().map(|ticket| TxnOp::get(self.path(ticket), count.clone()));
-                let steps: Vec<_> = steps.collect();
-                to.kv().txn(Txn::new().and_then(steps)).await
-            });
-            for step in reply.await?.op_responses() {
-                let TxnOpResponse::Get(read) = step else { return Err(malformed()) };
-                found.push(read.count() > 0);
-            }
+    fn grant(&self, ticket: &Ticket, note: &Note, created: i64, lease: Option<Lease>) -> Turn {
+        let _ = note.revision.set(created);
+        self.sentries.post(ticket);
+        Turn::Granted { order: created as u64, lease }
+    }
+
+    /// Says which tickets are still there. etcd reads them one by one only if some are not.
+    async fn find(&self, tickets: &[&Ticket], limit: Duration) -> Result<Vec<bool>> {
+        let reply = self.link.call_within(limit, |to| async move {
+            let live = Vec::from_iter(tickets.iter().map(|ticket| self.is_live(ticket)));
+            to.kv().txn(Txn::new().when(live)).await
+        });
+        if reply.await?.succeeded() {
+            return Ok(vec![true; tickets.len()]);
         }
-        Ok(found)
+        let reply = self.link.call_within(limit, |to| async move {
+            let count = Some(GetOptions::new().with_count_only());
+            let steps = tickets.iter().map(|ticket| TxnOp::get(self.path(ticket), count.clone()));
+            let steps = Vec::from_iter(steps);
+            to.kv().txn(Txn::new().and_then(steps)).await
+        });
+        let found = reply.await?.op_responses().into_iter().filter_map(|step| match step {
+            TxnOpResponse::Get(read) => Some(read.count() > 0),
+            _ => None,
+        });
+        Some(Vec::from_iter(found))
+            .filter(|found| found.len() == tickets.len())
+            .ok_or_else(malformed)
     }
 
-    /// Wraps a request that removes the ticket, so that its lease cannot keep it if that fails.
-    async fn leave<T>(
-        &self,
-        ticket: &Ticket,
-        request: impl Future<Output = Result<T>>,
-    ) -> Result<T> {
-        let Some(note) = ticket.note::<Note>() else { return request.await };
-        note.watches.lock().take();
-        note.session.guard(ticket, Landing::InOrder, request).await
+    fn is_live(&self, ticket: &Ticket) -> Compare {
+        Compare::create_revision(self.path(ticket), CompareOp::Greater, 0)
     }
 
     async fn put_mark(&self, ticket: &Ticket, keep: Duration, remove: bool) -> Result<bool> {
@@ -172,7 +160,7 @@ impl EtcdBackend {
             let lasting = Some(PutOptions::new().with_lease(lease.id));
             let mut steps = vec![TxnOp::put(&**mark, id, lasting)];
             steps.extend(remove.then(|| TxnOp::delete(self.path(ticket), None)));
-            let live = Compare::create_revision(self.path(ticket), CompareOp::Greater, 0);
+            let live = self.is_live(ticket);
             let txn = Txn::new().when([live]).and_then(steps).or_else([TxnOp::get(&**mark, None)]);
             to.kv().txn(txn).await
         });
@@ -188,16 +176,13 @@ impl EtcdBackend {
     }
 
     fn path(&self, ticket: &Ticket) -> String {
-        self.link.layout.ticket(ticket.key().as_str(), ticket.id())
-    }
-
-    fn stop_watching(&self) {
-        self.watching.get().map(AbortHandle::abort).unwrap_or_default();
+        self.link.layout.path(ticket)
     }
 }
 
-fn note(ticket: &Ticket) -> Result<&Note> {
-    ticket.note().ok_or_else(|| Error::config("the ticket was not entered on etcd"))
+/// The error of a request that follows an entry, which was sent even if this one was not.
+fn after_entry(error: Error) -> Error {
+    Error::new(error.kind(), error.to_string())
 }
 
 #[cfg(feature = "tls")]
@@ -230,41 +215,64 @@ impl DistributedLock for EtcdBackend {
 
     fn attach(&self, notices: Notices) {
         self.sessions.attach(notices.clone());
-        let start = || Host::library().spawn(self.watcher.clone().run(notices)).abort_handle();
-        self.watching.get_or_init(start);
+        let _ = self.watcher.notices.set(notices.clone());
+        self.sentries.attach(notices);
     }
 
     async fn try_enter(&self, ticket: &Ticket) -> Result<Turn> {
         let note = self.admit(ticket).await?;
-        let mut read =
-            self.put(ticket, note, Op::Claim(ticket.clone(), note.session.clone())).await?;
+        let claim = self.batcher.submit(Op::Claim(ticket.clone(), note.session.clone()));
+        let read = note.enter(ticket, claim).await?;
         if read.done {
-            return Ok(self.grant(ticket, note, read.revision));
+            return Ok(self.grant(ticket, note, read.revision, Some(note.session.lease())));
         }
-        if ticket.mode().is_granted_behind(read.queue.iter().map(|entry| entry.mode)) {
-            read = self.put(ticket, note, Op::Enter(ticket.clone(), note.session.clone())).await?;
-            if let granted @ Turn::Granted { .. } = self.judge(ticket, note, &read) {
-                return Ok(granted);
-            }
-            // The entry was sent, even if its removal was not.
-            self.remove(ticket)
-                .await
-                .map_err(|error| Error::new(error.kind(), error.to_string()))?;
+        if !ticket.mode().is_granted_behind(read.queue.iter().map(|entry| entry.mode)) {
+            note.refused();
+            return Ok(Turn::Absent {
+                holder: read.queue.first().map(|entry| entry.holder.clone()),
+            });
         }
-        Ok(Turn::Absent { holder: read.queue.first().map(|entry| entry.holder.clone()) })
+        let read = self.put(ticket, note, Look::Read).await?;
+        let holder = read.queue.first().map(|entry| entry.holder.clone());
+        if let granted @ Turn::Granted { .. } = self.judge(ticket, note, read) {
+            return Ok(granted);
+        }
+        self.remove(ticket).await.map_err(after_entry)?;
+        Ok(Turn::Absent { holder })
     }
 
     async fn enter(&self, ticket: &Ticket) -> Result<Turn> {
-        let note = self.admit(ticket).await?;
-        let read = self.put(ticket, note, Op::Enter(ticket.clone(), note.session.clone())).await?;
-        Ok(self.judge(ticket, note, &read))
+        let (note, directory) = (self.admit(ticket).await?, self.watcher.directory(ticket));
+        if ticket.mode() != Mode::Exclusive || self.watcher.follows(&directory) {
+            return Ok(self.judge(ticket, note, self.put(ticket, note, Look::Read).await?));
+        }
+        let Outcome { count, revision, .. } = self.put(ticket, note, Look::Count).await?;
+        if count == 1 {
+            return Ok(self.grant(ticket, note, revision, Some(note.session.lease())));
+        }
+        // If the watch stands before the read, no other read is needed.
+        let _feed = (count <= FEW).then(|| self.watcher.follow(directory));
+        match self.read(ticket, note, revision).await.map_err(after_entry)? {
+            Turn::Absent { .. } => Err(Error::unavailable("the new ticket was removed")),
+            turn => Ok(turn),
+        }
+    }
+
+    async fn wait(&self, ticket: &Ticket) -> Result<Turn> {
+        let note = Note::of(ticket)?;
+        let ahead = note.ahead.lock().take();
+        if let (Some(ahead), Some(created)) = (ahead, note.revision.get())
+            && self.watcher.turn(ticket, &self.path(ticket), *ahead).await?
+        {
+            return Ok(self.grant(ticket, note, *created, None));
+        }
+        self.check(ticket).await
     }
 
     async fn check(&self, ticket: &Ticket) -> Result<Turn> {
-        let note = note(ticket)?;
-        let last = note.revision.get().copied().unwrap_or_default();
-        let read = self.batcher.submit(Op::Read(ticket.clone(), last)).await?;
-        let mut turn = self.judge(ticket, note, &read);
+        let note = Note::of(ticket)?;
+        let created = note.revision.get().copied().unwrap_or_default();
+        let mut turn = self.read(ticket, note, created).await?;
         if let Turn::Queued { holder: holder @ None, .. } = &mut turn {
             let first = by_revision(SortOrder::Ascend, 1);
             let mut front = inspect::queue(&self.link, ticket.key().as_str(), first).await?;
@@ -274,20 +282,33 @@ impl DistributedLock for EtcdBackend {
     }
 
     async fn renew(&self, tickets: &[Ticket]) -> Vec<Result<Option<Lease>>> {
-        let find = |lease: &Session<Leases>, tickets| self.find(tickets, lease.patience());
+        let find = |lease: &Session<Leases>, tickets: Vec<_>| {
+            let limit = lease.patience();
+            async move {
+                let parts = tickets.chunks(STEPS).map(|part| self.find(part, limit));
+                Ok(try_join_all(Vec::from_iter(parts)).await?.concat())
+            }
+        };
         self.sessions.renew(tickets, |ticket| Some(&*ticket.note::<Note>()?.session), find).await
     }
 
     async fn remove(&self, ticket: &Ticket) -> Result<bool> {
-        Ok(self.leave(ticket, self.batcher.submit(Op::Remove(ticket.clone()))).await?.done)
+        let Some(note) = ticket.note::<Note>() else { return Ok(false) };
+        self.sentries.dismiss(ticket);
+        Ok(note.leave(ticket, self.batcher.submit(Op::Remove(ticket.clone()))).await?.done)
     }
 
     fn start_removal(&self, removal: Removal) {
         let ticket = removal.ticket().clone();
-        if let Some(note) = ticket.note::<Note>() {
-            note.watches.lock().take();
-        }
-        let finish = |reply: Result<Outcome>| removal.finish(reply.map(|outcome| outcome.done));
+        let Some(note) = ticket.note::<Note>() else { return };
+        self.sentries.dismiss(&ticket);
+        note.sent();
+        let finish = |reply: Result<Outcome>| {
+            if let (Ok(_), Some(note)) = (&reply, removal.ticket().note::<Note>()) {
+                note.answered(true);
+            }
+            removal.finish(reply.map(|outcome| outcome.done));
+        };
         self.batcher.submit_then(Op::Remove(ticket), finish);
     }
 
@@ -298,8 +319,12 @@ impl DistributedLock for EtcdBackend {
     }
 
     async fn mark(&self, ticket: &Ticket, keep: Duration, remove: bool) -> Result<bool> {
-        let request = self.put_mark(ticket, keep, remove);
-        if remove { self.leave(ticket, request).await } else { request.await }
+        let (note, request) = (Note::of(ticket)?, self.put_mark(ticket, keep, remove));
+        if !remove {
+            return note.write(false, request).await;
+        }
+        self.sentries.dismiss(ticket);
+        note.leave(ticket, request).await
     }
 
     async fn inspect(&self, key: &Key) -> Result<LockInfo> {
@@ -319,7 +344,8 @@ impl DistributedLock for EtcdBackend {
     }
 
     async fn close(&self) {
-        self.stop_watching();
+        self.sentries.close();
+        self.watching.abort();
         self.sessions.close().await;
         self.batcher.disconnect();
         self.link.disconnect();
@@ -328,7 +354,7 @@ impl DistributedLock for EtcdBackend {
 
 impl Drop for EtcdBackend {
     fn drop(&mut self) {
-        self.stop_watching();
+        self.watching.abort();
     }
 }
 

@@ -4,7 +4,7 @@ use crate::layout::Entry;
 use crate::link::Link;
 use dlock_core::backend::granted;
 use dlock_core::{LockInfo, Page, Result, TicketInfo, Token};
-use etcd_client::{Compare, CompareOp, GetOptions, Txn, TxnOp};
+use etcd_client::{Compare, CompareOp, GetOptions, PutOptions, Txn, TxnOp};
 use foldhash::{HashMap, HashSet};
 use futures_util::future::try_join_all;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
@@ -64,12 +64,20 @@ pub(crate) async fn force_release(link: &Arc<Link>, name: &str, order: u64) -> R
     let Some(entry) = holders.iter().find(|entry| entry.revision as u64 == order) else {
         return Ok(false);
     };
-    // Another client's recipe may use one key again for a later hold.
+    let forced = &link.layout.forced();
     let removal = link.call(|to| async move {
+        // A later hold may use the same key.
         let same = Compare::create_revision(&*entry.key, CompareOp::Equal, entry.revision);
-        to.kv().txn(Txn::new().when([same]).and_then([TxnOp::delete(&*entry.key, None)])).await
+        let signal = TxnOp::put(&**forced, "", Some(PutOptions::new().with_lease(entry.lease)));
+        let steps = [TxnOp::delete(&*entry.key, None), signal];
+        to.kv().txn(Txn::new().when([same]).and_then(steps)).await
     });
-    Ok(removal.await?.succeeded())
+    let removed = removal.await?.succeeded();
+    // This tells a holder that has too many locks to watch each. Its next renewal would as well.
+    if let Err(error) = link.call(|to| async move { to.kv().delete(&**forced, None).await }).await {
+        tracing::debug!(%error, "a forced release was not announced");
+    }
+    Ok(removed)
 }
 
 async fn describe(link: &Arc<Link>, queues: Vec<(String, Vec<Entry>)>) -> Result<Vec<LockInfo>> {

@@ -1,10 +1,15 @@
 //! Keys and values on the server. This is a stored format: releases must exclude one another.
 
+use crate::note::Note;
 use dlock_core::backend::{Ticket, TicketId};
 use dlock_core::{Holder, Mode};
 use etcd_client::KeyValue;
 use percent_encoding::percent_decode;
+use std::borrow::Cow;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+/// What a ticket's key adds to its lock's name.
+const NAME_BYTES: usize = 33;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Layout {
@@ -18,7 +23,9 @@ impl Layout {
 
     /// What the directories of all names that start with `prefix` start with.
     pub(crate) fn prefix(&self, prefix: &str) -> String {
-        self.root.clone() + &escape(prefix)
+        let mut key = String::with_capacity(self.root.len() + prefix.len() + NAME_BYTES);
+        key.extend([&*self.root, &escape(prefix)]);
+        key
     }
 
     pub(crate) fn directory(&self, name: &str) -> String {
@@ -26,7 +33,17 @@ impl Layout {
     }
 
     pub(crate) fn ticket(&self, name: &str, id: TicketId) -> String {
-        format!("{}{id}", self.directory(name))
+        self.directory(name) + str::from_utf8(&id.encode()).unwrap_or_default()
+    }
+
+    pub(crate) fn path(&self, ticket: &Ticket) -> String {
+        let name = ticket.note::<Note>().map_or(ticket.id(), |note| note.name);
+        self.ticket(ticket.key().as_str(), name)
+    }
+
+    /// A key that comes and goes with each forced release.
+    pub(crate) fn forced(&self) -> String {
+        format!("{}%forced", self.root)
     }
 
     /// No name is escaped as `%done`, so marks are in no lock's directory.
@@ -54,8 +71,11 @@ impl Layout {
 }
 
 /// Everything else stays as it is, so that `etcdctl lock` takes the same name.
-fn escape(name: &str) -> String {
-    name.replace('%', "%25").replace('/', "%2F")
+fn escape(name: &str) -> Cow<'_, str> {
+    match name.contains(['%', '/']) {
+        true => name.replace('%', "%25").replace('/', "%2F").into(),
+        false => name.into(),
+    }
 }
 
 /// A ticket's value: its mode, the Unix time in milliseconds, and its holder.

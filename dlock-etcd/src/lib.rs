@@ -9,8 +9,10 @@ mod inspect;
 mod layout;
 mod leases;
 mod link;
+mod note;
 mod transport;
 mod version;
+mod waiting;
 mod watcher;
 
 pub use backend::EtcdBackend;

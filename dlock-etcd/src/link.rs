@@ -79,7 +79,7 @@ impl Link {
             Reply::Ok((member, client))
         };
         let mut attempts: FuturesUnordered<_> = (0..self.addresses.len()).map(attempt).collect();
-        let mut failure = Error::unavailable(format!("etcd gave no answer in {:?}", self.timeout));
+        let mut failure = self.silence();
         let mut limit = pin!(sleep(self.timeout));
         loop {
             let outcome = tokio::select! {
@@ -187,6 +187,10 @@ impl Link {
             }
             replace
         });
+    }
+
+    pub(crate) fn silence(&self) -> Error {
+        Error::unavailable(format!("etcd gave no answer in {:?}", self.timeout))
     }
 
     pub(crate) fn is_current(&self, connection: &Connection) -> bool {

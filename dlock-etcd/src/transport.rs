@@ -16,16 +16,24 @@ use std::sync::Arc;
 /// etcd's default limit on the steps of a transaction. An operation has at most two.
 pub(crate) const STEPS: usize = 128;
 /// How many tickets are read beyond those that decide a turn, so that short queues come whole.
-const SPARE: i64 = 16;
+const SPARE: i64 = 64;
 
 pub(crate) enum Op {
-    /// Puts the ticket, and reads the back of the queue.
-    Enter(Ticket, Arc<Session<Leases>>),
+    /// Puts the ticket, and then looks at the queue.
+    Enter(Ticket, Arc<Session<Leases>>, Look),
     /// Puts the ticket if the queue is empty, and otherwise reads the queue.
     Claim(Ticket, Arc<Session<Leases>>),
     /// Reads the back of the queue as far as this ticket, which has this revision.
     Read(Ticket, i64),
     Remove(Ticket),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Look {
+    /// Counts its tickets, which needs only etcd's index.
+    Count,
+    /// Reads its back.
+    Read,
 }
 
 #[derive(Default)]
@@ -34,6 +42,8 @@ pub(crate) struct Outcome {
     pub(crate) revision: i64,
     /// The claim or removal took effect.
     pub(crate) done: bool,
+    /// How many tickets the queue has.
+    pub(crate) count: usize,
     pub(crate) queue: Vec<Entry>,
     /// There are more tickets than were read.
     pub(crate) partial: bool,
@@ -57,7 +67,7 @@ impl Transport for Transactions {
                 *to = self.0.dial().await?;
             }
             match self.transact(to, ops).await {
-                Ok(reply) => return Ok(outcomes(ops, &reply)),
+                Ok(outcomes) => return Ok(outcomes),
                 Err(error) => match Cause::of(&error) {
                     Cause::Token if !logged_in_again => logged_in_again = true,
                     // The transaction that fills the database is applied and still refused.
@@ -72,8 +82,7 @@ impl Transport for Transactions {
         // One operation's dead lease, say, fails the whole transaction.
         let to = &**to;
         let alone = ops.chunks(1).map(|op| async move {
-            let reply = self.transact(to, op).await.map_err(|error| refused(&op[0], error))?;
-            outcomes(op, &reply).remove(0)
+            self.transact(to, op).await.map_err(|error| refused(&op[0], error))?.remove(0)
         });
         Ok(join_all(alone.collect::<Vec<_>>()).await)
     }
@@ -81,17 +90,23 @@ impl Transport for Transactions {
     /// Tickets that one transaction puts share a revision, and so would have no order.
     fn once_per_batch(op: &Op) -> Option<&str> {
         match op {
-            Op::Enter(ticket, _) | Op::Claim(ticket, _) => Some(ticket.key().as_str()),
+            Op::Enter(ticket, ..) | Op::Claim(ticket, _) => Some(ticket.key().as_str()),
             Op::Read(..) | Op::Remove(_) => None,
         }
     }
 }
 
 impl Transactions {
-    async fn transact(&self, to: &Connection, ops: &[Op]) -> Reply<TxnResponse> {
+    async fn transact(&self, to: &Connection, ops: &[Op]) -> Reply<Vec<Result<Outcome>>> {
         let layout = &self.0.layout;
         let directory = |ticket: &Ticket| layout.directory(ticket.key().as_str());
-        let path = |ticket: &Ticket| layout.ticket(ticket.key().as_str(), ticket.id());
+        let path = |ticket: &Ticket| layout.path(ticket);
+        // A plain deletion costs etcd less than a transaction.
+        if let [Op::Remove(ticket)] = ops {
+            let reply =
+                self.0.observe(to, self.0.timeout, to.kv().delete(path(ticket), None)).await?;
+            return Ok(vec![Ok(Outcome { done: reply.deleted() > 0, ..Outcome::default() })]);
+        }
         let put = |ticket: &Ticket, lease| {
             TxnOp::put(
                 path(ticket),
@@ -110,7 +125,11 @@ impl Transactions {
         let mut steps = Vec::with_capacity(ops.len() * 2);
         for (_, op) in in_order(ops) {
             match op {
-                Op::Enter(ticket, lease) => {
+                Op::Enter(ticket, lease, Look::Count) => {
+                    let count = Some(GetOptions::new().with_prefix().with_count_only());
+                    steps.extend([put(ticket, lease.id), TxnOp::get(directory(ticket), count)]);
+                }
+                Op::Enter(ticket, lease, Look::Read) => {
                     steps.extend([put(ticket, lease.id), read(ticket, SortOrder::Descend, 0)]);
                 }
                 Op::Claim(ticket, lease) => {
@@ -123,7 +142,8 @@ impl Transactions {
                 Op::Remove(ticket) => steps.push(TxnOp::delete(path(ticket), None)),
             }
         }
-        self.0.observe(to, self.0.timeout, to.kv().txn(Txn::new().and_then(steps))).await
+        let txn = Txn::new().and_then(steps);
+        Ok(outcomes(ops, &self.0.observe(to, self.0.timeout, to.kv().txn(txn)).await?))
     }
 }
 
@@ -142,7 +162,8 @@ pub(crate) fn by_revision(order: SortOrder, limit: i64) -> GetOptions {
 }
 
 fn refused(op: &Op, error: etcd_client::Error) -> dlock_core::Error {
-    if let (Op::Enter(_, lease) | Op::Claim(_, lease), Cause::NoLease) = (op, Cause::of(&error)) {
+    if let (Op::Enter(_, lease, _) | Op::Claim(_, lease), Cause::NoLease) = (op, Cause::of(&error))
+    {
         lease.end();
     }
     convert(error)
@@ -158,7 +179,8 @@ fn outcomes(ops: &[Op], reply: &TxnResponse) -> Vec<Result<Outcome>> {
         };
         Some(match step {
             TxnOpResponse::Get(read) => {
-                Outcome { queue: Entry::queue(read.kvs()), partial: read.more(), ..base }
+                let (count, queue) = (read.count() as usize, Entry::queue(read.kvs()));
+                Outcome { count, queue, partial: read.more(), ..base }
             }
             TxnOpResponse::Delete(removal) => Outcome { done: removal.deleted() > 0, ..base },
             TxnOpResponse::Put(_) => Outcome { done: true, ..base },

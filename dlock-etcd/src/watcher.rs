@@ -1,37 +1,51 @@
-//! One watch stream, on the library's thread, that turns deletions into notices.
+//! One watch stream, on the library's thread, that keeps logs of recent deletions.
 //!
-//! Watches start from "now", and the ticket is checked once its watch stands. A watch from a past
-//! revision would wait for etcd's 100 ms catch-up loop, and fail after a compaction.
+//! A watch from a past revision waits for etcd's 100 ms catch-up loop, and so does one from "now"
+//! that a write overtakes. Watches therefore start from "now", and outlast their readers for a
+//! while, so that a key that stays contended needs no new one.
 
 use crate::errors::{Cause, convert};
 use crate::link::{Link, Reply};
-use dlock_core::backend::{Notices, Ticket, TicketId};
-use dlock_core::{Key, Result};
-use etcd_client::{WatchFilterType, WatchOptions, WatchRequestSender, WatchResponseStream};
+use dlock_core::Result;
+use dlock_core::backend::Notices;
+use etcd_client::{
+    WatchFilterType, WatchOptions, WatchRequestSender, WatchResponse, WatchResponseStream,
+};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
-use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep, timeout_at};
 
-/// A ticket's own key is watched from this age on, so brief holds cost no watch.
-const GRACE: Duration = Duration::from_millis(100);
+/// A watch ends once nobody has read it for between one and two of these.
+const LINGER: Duration = Duration::from_secs(1);
+const LONGEST_LOG: usize = 64;
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(400);
 
-/// The keys whose deletion concerns a ticket.
-#[derive(Clone, PartialEq, Eq)]
+/// The keys whose deletions a watch reports.
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Target {
-    Own,
-    Blocker(Vec<u8>),
-    /// Any of several tickets may make room.
-    Directory,
+    Key(Vec<u8>),
+    Directory(String),
 }
 
+#[derive(Default)]
+pub(crate) struct Log {
+    /// No deletion after this revision is left out. It is `None` while there is no watch.
+    since: Option<i64>,
+    /// Revisions and keys, in order. All of a revision's deletions arrive together.
+    deletions: VecDeque<(i64, Vec<u8>)>,
+}
+
+/// Reads one target's log, and keeps its watch open.
+pub(crate) struct Feed(watch::Receiver<Log>);
+
 pub(crate) struct Watcher {
-    link: Arc<Link>,
+    pub(crate) link: Arc<Link>,
+    pub(crate) notices: OnceLock<Notices>,
     state: Mutex<State>,
     bell: Notify,
 }
@@ -39,95 +53,114 @@ pub(crate) struct Watcher {
 #[derive(Default)]
 struct State {
     last_id: i64,
-    wishes: HashMap<i64, Wish>,
-    /// Watches to create, or to cancel if they are no longer wished for.
+    ids: HashMap<Target, i64>,
+    watches: HashMap<i64, Watch>,
+    /// Watches to create, or to cancel if they have ended.
     due: Vec<i64>,
-    young: VecDeque<(Instant, i64)>,
 }
 
-struct Wish {
-    key: Key,
-    ticket: TicketId,
+struct Watch {
     target: Target,
-    /// The revision at which the target was last read.
-    seen: i64,
-    sent: bool,
+    log: watch::Sender<Log>,
+    /// It has had no reader since it was last looked at.
+    idle: bool,
 }
 
-/// Ends its watch when dropped.
-pub(crate) struct Watch {
-    watcher: Arc<Watcher>,
-    id: i64,
-    pub(crate) target: Target,
+impl Feed {
+    /// Waits for deletions after the revision `seen`, and moves that on. Gives their keys, or `None`
+    /// if some may be missing from the log.
+    pub(crate) async fn after(&mut self, seen: &mut i64) -> Option<Vec<Vec<u8>>> {
+        let last = |log: &Log| log.deletions.back().map(|(revision, _)| *revision).or(log.since);
+        let log = self.0.wait_for(|log| last(log) > Some(*seen)).await.ok()?;
+        let before = std::mem::replace(seen, last(&log)?);
+        let news = log.deletions.iter().filter(|(revision, _)| *revision > before);
+        (log.since? <= before).then(|| news.map(|(_, key)| key.clone()).collect())
+    }
+
+    /// Waits until the watch stands, and gives a future for its next deletion or its failure.
+    pub(crate) async fn next_change(mut self) -> impl Future<Output = ()> + use<> {
+        drop(self.0.wait_for(|log| log.since.is_some()).await);
+        async move { drop(self.0.changed().await) }
+    }
+}
+
+impl Log {
+    fn record(&mut self, response: &WatchResponse) {
+        if response.created() {
+            self.since = Some(response.header().map_or(i64::MAX, |header| header.revision()));
+        }
+        let deleted = response.events().iter().filter_map(|event| event.kv());
+        self.deletions.extend(deleted.map(|pair| (pair.mod_revision(), pair.key().to_vec())));
+        let excess = self.deletions.len().saturating_sub(LONGEST_LOG);
+        if let Some((revision, _)) = self.deletions.drain(..excess).next_back() {
+            self.since = Some(revision);
+        }
+    }
 }
 
 impl Watcher {
     pub(crate) fn new(link: Arc<Link>) -> Arc<Self> {
-        Arc::new(Self { link, state: Mutex::default(), bell: Notify::new() })
+        Arc::new(Self {
+            link,
+            notices: OnceLock::new(),
+            state: Mutex::default(),
+            bell: Notify::new(),
+        })
     }
 
-    pub(crate) fn watch(self: &Arc<Self>, ticket: &Ticket, target: Target, seen: i64) -> Watch {
-        let (key, ticket) = (ticket.key().clone(), ticket.id());
-        let mut state = self.state.lock();
-        state.last_id += 1;
-        let id = state.last_id;
-        state.wishes.insert(id, Wish { key, ticket, target: target.clone(), seen, sent: false });
-        if target == Target::Own {
-            state.young.push_back((Instant::now() + GRACE, id));
-        } else {
-            state.due.push(id);
-        }
-        if target != Target::Own || state.young.len() == 1 {
+    pub(crate) fn follow(&self, target: Target) -> Feed {
+        let State { last_id, ids, watches, due } = &mut *self.state.lock();
+        let id = *ids.entry(target.clone()).or_insert_with(|| {
+            *last_id += 1;
+            due.push(*last_id);
             self.bell.notify_one();
-        }
-        Watch { watcher: self.clone(), id, target }
+            *last_id
+        });
+        let new = || Watch { target, log: watch::Sender::default(), idle: false };
+        let watch = watches.entry(id).or_insert_with(new);
+        watch.idle = false;
+        Feed(watch.log.subscribe())
+    }
+
+    pub(crate) fn follows(&self, target: &Target) -> bool {
+        self.state.lock().ids.contains_key(target)
     }
 
     /// Keeps a stream open while anything is watched. It never returns.
-    pub(crate) async fn run(self: Arc<Self>, notices: Notices) {
+    pub(crate) async fn run(self: Arc<Self>) {
         let mut pause = FIRST_PAUSE;
         loop {
-            self.until_due().await;
+            while self.state.lock().due.is_empty() {
+                self.bell.notified().await;
+            }
             let start = Instant::now();
-            if let Err(error) = self.serve(&notices).await {
+            if let Err(error) = self.serve().await {
                 tracing::debug!(%error, "the etcd watch stream ended");
             }
             let lasted = start.elapsed() > LONGEST_PAUSE;
             pause = if lasted { FIRST_PAUSE } else { LONGEST_PAUSE.min(pause * 2) };
             sleep(pause).await;
-            let State { wishes, due, young, .. } = &mut *self.state.lock();
-            wishes.values_mut().for_each(|wish| wish.sent = false);
-            *due = wishes.keys().copied().collect();
-            young.clear();
+            self.end_idle_watches();
+            let State { watches, due, .. } = &mut *self.state.lock();
+            watches.values().for_each(|watch| drop(watch.log.send_replace(Log::default())));
+            *due = watches.keys().copied().collect();
         }
     }
 
-    async fn until_due(&self) {
-        loop {
-            let has_young = {
-                let State { wishes, due, young, .. } = &mut *self.state.lock();
-                let now = Instant::now();
-                while let Some((_, id)) = young.pop_front_if(|(ripe, _)| *ripe <= now) {
-                    due.extend(wishes.contains_key(&id).then_some(id));
-                }
-                if wishes.capacity() > 1024.max(wishes.len() * 8) {
-                    wishes.shrink_to(wishes.len() * 2);
-                    young.shrink_to_fit();
-                }
-                if !due.is_empty() {
-                    return;
-                }
-                !young.is_empty()
-            };
-            if has_young {
-                let _ = timeout(GRACE / 2, self.bell.notified()).await;
-            } else {
-                self.bell.notified().await;
-            }
+    fn end_idle_watches(&self) {
+        let State { ids, watches, due, .. } = &mut *self.state.lock();
+        let has_ended = |_: &i64, watch: &mut Watch| {
+            std::mem::replace(&mut watch.idle, watch.log.is_closed()) && watch.idle
+        };
+        for (id, watch) in watches.extract_if(has_ended) {
+            ids.remove(&watch.target);
+            due.push(id);
         }
+        ids.shrink_to(ids.len() * 4);
+        watches.shrink_to(watches.len() * 4);
     }
 
-    async fn serve(&self, notices: &Notices) -> Result<()> {
+    async fn serve(&self) -> Result<()> {
         let link = &self.link;
         let connection = link.control().await?;
         let stream = async {
@@ -138,7 +171,7 @@ impl Watcher {
                 link.observe(&connection, link.timeout, opening).await?.split();
             tokio::select! {
                 end = self.send(requests) => end,
-                end = self.receive(responses, notices) => end,
+                end = self.receive(responses) => end,
             }
         };
         let end = tokio::select! {
@@ -150,59 +183,46 @@ impl Watcher {
     }
 
     async fn send(&self, mut requests: WatchRequestSender) -> Reply<Cause> {
+        let mut review = Instant::now() + LINGER;
         loop {
-            self.until_due().await;
+            if Instant::now() >= review {
+                self.end_idle_watches();
+                review = Instant::now() + LINGER;
+            }
             let due = std::mem::take(&mut self.state.lock().due);
             for id in due {
-                let request = self.state.lock().wishes.get_mut(&id).map(|wish| {
-                    wish.sent = true;
-                    let (layout, name) = (&self.link.layout, wish.key.as_str());
-                    let options = WatchOptions::new()
-                        .with_watch_id(id)
-                        .with_filters([WatchFilterType::NoPut]);
-                    match &wish.target {
-                        Target::Own => (layout.ticket(name, wish.ticket).into_bytes(), options),
-                        Target::Blocker(key) => (key.clone(), options),
-                        Target::Directory => (layout.directory(name).into(), options.with_prefix()),
+                let target = self.state.lock().watches.get(&id).map(|watch| watch.target.clone());
+                let options =
+                    WatchOptions::new().with_watch_id(id).with_filters([WatchFilterType::NoPut]);
+                match target {
+                    Some(Target::Key(key)) => requests.watch(key, Some(options)).await?,
+                    Some(Target::Directory(directory)) => {
+                        requests.watch(directory, Some(options.with_prefix())).await?;
                     }
-                });
-                match request {
-                    Some((key, options)) => requests.watch(key, Some(options)).await?,
                     None => requests.cancel(id).await?,
                 }
             }
+            if self.state.lock().watches.is_empty() {
+                self.bell.notified().await;
+            } else {
+                let _ = timeout_at(review, self.bell.notified()).await;
+            }
         }
     }
 
-    /// Passes on news until the stream is of no more use, and says why.
-    async fn receive(&self, mut responses: WatchResponseStream, notices: &Notices) -> Reply<Cause> {
+    /// Records news until the stream is of no more use, and says why.
+    async fn receive(&self, mut responses: WatchResponseStream) -> Reply<Cause> {
         while let Some(response) = responses.message().await? {
-            let wish =
-                self.state.lock().wishes.get(&response.watch_id()).map(|wish| {
-                    (wish.key.clone(), wish.ticket, wish.target == Target::Own, wish.seen)
-                });
-            if response.canceled() && (response.created() || wish.is_some()) {
+            let state = self.state.lock();
+            let watch = state.watches.get(&response.watch_id());
+            if response.canceled() && (response.created() || watch.is_some()) {
                 // A stream keeps the token that it was opened with, however old.
                 return Ok(Cause::Token);
             }
-            let Some((key, ticket, own, seen)) = wish else { continue };
-            let deleted = !response.events().is_empty();
-            if deleted && own {
-                notices.gone(key.as_str(), ticket);
-            } else if deleted || response.header().is_none_or(|header| header.revision() != seen) {
-                notices.check(key.as_str(), ticket);
+            if let Some(watch) = watch {
+                watch.log.send_modify(|log| log.record(&response));
             }
         }
         Ok(Cause::Member)
-    }
-}
-
-impl Drop for Watch {
-    fn drop(&mut self) {
-        let mut state = self.watcher.state.lock();
-        if state.wishes.remove(&self.id).is_some_and(|wish| wish.sent) {
-            state.due.push(self.id);
-            self.watcher.bell.notify_one();
-        }
     }
 }

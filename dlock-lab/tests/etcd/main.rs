@@ -6,3 +6,4 @@ mod connect;
 mod layout;
 mod recovery;
 mod support;
+mod waiting;
