@@ -2,47 +2,27 @@
 
 use crate::errors::{convert, found};
 use crate::link::Link;
-use crate::queue::{Node, Standing, standing};
-use crate::sentry::Sentry;
-use crate::server::{Server, submit};
+use crate::note::Note;
+use crate::server::{Server, is_over, live_session, plain_link, submit};
+use crate::waiting::Deletions;
 use crate::writer::{Op, Reply};
 use dlock_core::backend::{
-    Capabilities, DistributedLock, Endpoint, Landing, Lease, Notices, Recheck, Session,
-    SessionServer, Sessions, Ticket, Turn, async_trait,
+    Capabilities, DistributedLock, Endpoint, Host, Landing, Lease, Notices, Removal, Sentries,
+    Session, SessionServer, Sessions, Ticket, Turn, async_trait,
 };
 use dlock_core::{Error, ErrorKind, Key, LockInfo, Page, Result};
-use futures_util::future::{FutureExt, select_all};
-use parking_lot::Mutex;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 use zookeeper_client::Connector;
 
 /// The lengths of sessions, in seconds. A lease is rounded up to one of them.
 const LENGTHS: [u64; 15] = [1, 2, 3, 4, 6, 10, 15, 20, 30, 40, 60, 120, 600, 3600, 86_400];
-/// The length of the session that serves requests without a ticket: that of the default lease.
-const PLAIN_LENGTH: Duration = Duration::from_secs(30);
-/// A session's end is one transaction that lists all of its nodes. An ensemble cannot pass on or
-/// reload one of over 1 MB, so tickets beyond this many bytes of paths go on another session.
-const SESSION_BYTES: usize = 900_000;
 const SESSIONS_PER_LENGTH: u64 = 32;
-/// The most that a ticket's name adds to its directory's in that transaction.
-const NAME_BYTES: usize = 80;
 
 /// Keeps locks in ZooKeeper, under the node names that Curator uses.
 pub struct ZkBackend {
-    sessions: Sessions<Server>,
-}
-
-/// What is known of a ticket that has been sent.
-struct Note {
-    session: Arc<Session<Server>>,
-    directory: String,
-    /// Its node's name and zxid.
-    node: OnceLock<(String, u64)>,
-    blockers: Mutex<Vec<String>>,
-    /// Watches its node while it holds.
-    sentry: Mutex<Option<Sentry>>,
+    sessions: Arc<Sessions<Server>>,
+    sentries: Sentries<Deletions>,
 }
 
 impl ZkBackend {
@@ -66,7 +46,8 @@ impl ZkBackend {
 
     async fn open(mut endpoint: Endpoint, connector: Option<Connector>) -> Result<Self> {
         let server = Server::new(&mut endpoint, connector)?;
-        let backend = Self { sessions: Sessions::new(server, endpoint.timeout) };
+        let sessions = Arc::new(Sessions::new(server, endpoint.timeout));
+        let backend = Self { sentries: Sentries::new(Deletions(sessions.clone())), sessions };
         match backend.link().await {
             Err(error) if error.kind() == ErrorKind::Unavailable => Err(Error::unavailable(
                 format!("cannot reach {endpoint} (check its quorum and TLS settings): {error}"),
@@ -75,35 +56,19 @@ impl ZkBackend {
         }
     }
 
-    async fn session(&self, length: Duration) -> Result<Arc<Session<Server>>> {
-        let session = self.sessions.get(length).await?;
-        if !is_over(&session) {
-            return Ok(session);
-        }
-        self.sessions.get(length).await
-    }
-
     async fn link(&self) -> Result<Link> {
-        self.session(PLAIN_LENGTH).await?.transport().link()
+        plain_link(&self.sessions).await
     }
 
     /// Finds the ticket a session with room for it.
     async fn place(&self, ticket: &Ticket) -> Result<Note> {
         let mut lengths = LENGTHS.into_iter().map(Duration::from_secs);
         let length = lengths.find(|length| *length >= ticket.lease()).unwrap_or(ticket.lease());
+        let directory = self.sessions.server().layout.directory(ticket.key());
         for index in 0..SESSIONS_PER_LENGTH {
             // Lengths that differ by nanoseconds are the same to the server, but not to `Sessions`.
-            let session = self.session(length + Duration::from_nanos(index)).await?;
-            let directory = self.sessions.server().layout.directory(ticket.key());
-            let note = Note {
-                session,
-                directory,
-                node: OnceLock::new(),
-                blockers: Mutex::default(),
-                sentry: Mutex::default(),
-            };
-            let load = note.session.transport().load.fetch_add(note.bytes(), Relaxed);
-            if load + note.bytes() <= SESSION_BYTES {
+            let length = length + Duration::from_nanos(index);
+            if let Some(note) = Note::new(live_session(&self.sessions, length).await?, &directory) {
                 return Ok(note);
             }
         }
@@ -123,9 +88,7 @@ impl ZkBackend {
             let Some(children) = children else {
                 return Ok(Turn::Granted { order, lease: Some(note.session.lease()) });
             };
-            let link = note.link()?;
-            let queue = link.sort(&note.directory, children).await.map_err(convert)?;
-            match note.judge(&link, &queue, Some(note.session.lease())).await {
+            match note.judge(children, Some(note.session.lease()), queues).await? {
                 Turn::Queued { holder, .. } if !queues => {
                     note.finish(ticket, None, true).await?;
                     Ok(Turn::Absent { holder })
@@ -138,86 +101,17 @@ impl ZkBackend {
     }
 
     fn post_sentry(&self, ticket: &Ticket, turn: Result<Turn>) -> Result<Turn> {
-        if let (Ok(Turn::Granted { .. }), Some(note)) = (&turn, ticket.note::<Note>())
-            && let (Some((name, _)), Some(notices)) =
-                (note.node.get(), self.sessions.server().notices.get())
-        {
-            let path = format!("{}/{name}", note.directory);
-            *note.sentry.lock() = Some(Sentry::post(&note.session, path, ticket, notices.clone()));
+        if let Ok(Turn::Granted { .. }) = turn {
+            self.sentries.post(ticket);
         }
         turn
-    }
-}
-
-/// Whether the session has ended, which it is then known to have.
-fn is_over(session: &Session<Server>) -> bool {
-    if session.transport().is_over() {
-        session.end();
-    }
-    session.has_ended()
-}
-
-impl Note {
-    fn bytes(&self) -> usize {
-        self.directory.len() + NAME_BYTES
-    }
-
-    fn link(&self) -> Result<Link> {
-        self.session.transport().link()
-    }
-
-    /// Takes a failure to mean `gone` if the session, and so the ticket, has ended.
-    fn unless_over<T>(&self, reply: Result<T>, gone: T) -> Result<T> {
-        reply.or_else(|error| if is_over(&self.session) { Ok(gone) } else { Err(error) })
-    }
-
-    async fn judge(&self, link: &Link, queue: &[Node], lease: Option<Lease>) -> Turn {
-        let Some((name, order)) = self.node.get() else { return Turn::Absent { holder: None } };
-        match standing(queue, name) {
-            Standing::Granted => Turn::Granted { order: *order, lease },
-            Standing::Absent => Turn::Absent { holder: None },
-            Standing::Behind { first, blockers } => {
-                *self.blockers.lock() = blockers;
-                let holder = link.holder(&self.directory, &first).await;
-                Turn::Queued { holder, lease, recheck: Recheck::Announced }
-            }
-        }
-    }
-
-    async fn check(&self) -> Result<Turn> {
-        let link = self.link()?;
-        let queue = link.queue(&self.directory).await.map_err(convert)?;
-        Ok(self.judge(&link, &queue, None).await)
-    }
-
-    async fn wait(&self) -> Result<Turn> {
-        let blockers = self.blockers.lock().clone();
-        let watchers = self.link()?.watch(&self.directory, &blockers).await.map_err(convert)?;
-        if let Some(watchers) = watchers.filter(|watchers| !watchers.is_empty()) {
-            select_all(watchers.into_iter().map(|watcher| watcher.changed().boxed())).await;
-        }
-        self.check().await
-    }
-
-    async fn finish(&self, ticket: &Ticket, mark: Option<Duration>, remove: bool) -> Result<bool> {
-        let Some((name, _)) = self.node.get() else { return Ok(false) };
-        self.sentry.lock().take_if(|_| remove);
-        let op = Op::Finish { ticket: ticket.clone(), name: name.clone(), mark, remove };
-        Ok(matches!(submit(&self.session, op).await?, Reply::Found(true)))
-    }
-}
-
-impl Drop for Note {
-    fn drop(&mut self) {
-        self.session.transport().load.fetch_sub(self.bytes(), Relaxed);
     }
 }
 
 /// Says which of a session's tickets still have their nodes.
 async fn find(session: &Session<Server>, tickets: Vec<&Ticket>) -> Result<Vec<bool>> {
     let notes = tickets.into_iter().filter_map(Ticket::note::<Note>);
-    let path = |note: &Note| Some(format!("{}/{}", note.directory, note.node.get()?.0));
-    let paths = Vec::from_iter(notes.filter_map(path));
+    let paths = Vec::from_iter(notes.filter_map(Note::path));
     let paths = Vec::from_iter(paths.iter().map(String::as_str));
     let nodes = session.transport().link()?.read(&paths).await.map_err(convert)?;
     nodes.into_iter().map(|node| Ok(found(node).map_err(convert)?.is_some())).collect()
@@ -241,6 +135,7 @@ impl DistributedLock for ZkBackend {
 
     fn attach(&self, notices: Notices) {
         let _ = self.sessions.server().notices.set(notices.clone());
+        self.sentries.attach(notices.clone());
         self.sessions.attach(notices);
     }
 
@@ -270,6 +165,7 @@ impl DistributedLock for ZkBackend {
 
     async fn remove(&self, ticket: &Ticket) -> Result<bool> {
         let Some(note) = ticket.note::<Note>() else { return Ok(false) };
+        self.sentries.dismiss(ticket);
         let removal = async {
             if note.node.get().is_none() {
                 return self
@@ -283,6 +179,15 @@ impl DistributedLock for ZkBackend {
         note.session.guard(ticket, Landing::InOrder, removal).await
     }
 
+    fn start_removal(&self, removal: Removal) {
+        let ticket = removal.ticket().clone();
+        let Some(note) = ticket.note::<Note>() else { return };
+        let Some(op) = note.finishing(&ticket, None, true) else { return };
+        self.sentries.dismiss(&ticket);
+        let finish = |reply: Result<Reply>| removal.finish(reply.map(Reply::found));
+        note.session.submit_then_on(Host::library().runtime(), op, finish);
+    }
+
     async fn is_marked(&self, ticket: &Ticket) -> Result<bool> {
         // The ticket's own session has seen everything that came before its grant.
         let note = ticket.note::<Note>().ok_or_else(|| Error::config("the ticket was not sent"))?;
@@ -293,9 +198,11 @@ impl DistributedLock for ZkBackend {
     async fn mark(&self, ticket: &Ticket, keep: Duration, remove: bool) -> Result<bool> {
         let Some(note) = ticket.note::<Note>() else { return Ok(false) };
         let marking = note.finish(ticket, Some(keep), remove);
-        let marked = match remove {
-            true => note.session.guard(ticket, Landing::InOrder, marking).await,
-            false => marking.await,
+        let marked = if remove {
+            self.sentries.dismiss(ticket);
+            note.session.guard(ticket, Landing::InOrder, marking).await
+        } else {
+            marking.await
         };
         if marked.is_ok() || !is_over(&note.session) {
             return marked;
@@ -319,6 +226,7 @@ impl DistributedLock for ZkBackend {
     }
 
     async fn close(&self) {
+        self.sentries.close();
         self.sessions.close().await;
     }
 }

@@ -3,6 +3,7 @@
 use crate::errors::{ZkResult, found};
 use crate::layout::{parse_data, unescape};
 use crate::link::Link;
+use crate::waiting::FORCED;
 use dlock_core::backend::granted;
 use dlock_core::{Key, LockInfo, Page, TicketInfo, Token};
 use futures_util::future::try_join_all;
@@ -42,10 +43,15 @@ impl Link {
         let (now, directory) = (self.heartbeat().await?, self.layout.directory(key));
         let tickets = self.tickets(&directory, now).await?;
         let has_order = |ticket: &TicketInfo| ticket.token.map(Token::order) == Some(order);
-        match tickets.iter().find(|(_, ticket)| has_order(ticket)) {
-            Some((name, _)) => self.delete(&directory, name).await,
-            None => Ok(false),
-        }
+        let Some((name, _)) = tickets.iter().find(|(_, ticket)| has_order(ticket)) else {
+            return Ok(false);
+        };
+        let removed = self.delete(&directory, name).await?;
+        // This tells a holder that has too many locks to watch each. Its next renewal would as well.
+        let mut writer = self.client.new_multi_writer();
+        self.add_signal(&mut writer, FORCED)?;
+        let _ = writer.commit().await;
+        Ok(removed)
     }
 
     async fn describe(&self, key: String, directory: String, now: i64) -> ZkResult<LockInfo> {

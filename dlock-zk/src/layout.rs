@@ -63,6 +63,11 @@ impl Layout {
         format!("{}/{}", self.marks, escape(key.as_str()))
     }
 
+    /// A node that exists only within a `multi`, for those who watch it. No key's name escapes to it.
+    pub(crate) fn signal(&self, name: &str) -> String {
+        format!("{}/%-{name}", self.marks)
+    }
+
     /// A ticket's path, but for the sequence number that the server appends.
     pub(crate) fn stem(&self, directory: &str, ticket: &Ticket) -> String {
         let exclusive = if self.read_write { WRITE } else { MUTEX };

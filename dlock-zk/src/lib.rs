@@ -16,10 +16,11 @@ mod inspect;
 mod layout;
 mod link;
 mod marks;
+mod note;
 mod queue;
-mod sentry;
 mod server;
 mod tls;
+mod waiting;
 mod writer;
 
 pub use backend::ZkBackend;

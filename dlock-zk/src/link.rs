@@ -4,7 +4,7 @@ use crate::errors::{ZkResult, found};
 use crate::layout::Layout;
 use futures_util::future::try_join_all;
 use std::sync::Arc;
-use zookeeper_client::{Client, CreateMode, Error as ZkError, MultiReadResult, Stat};
+use zookeeper_client::{Client, CreateMode, Error as ZkError, MultiReadResult, MultiWriter, Stat};
 
 /// The most tickets in one request, which keeps the longest names within the 1 MB of a packet.
 pub(crate) const BATCH: usize = 128;
@@ -58,6 +58,13 @@ impl Link {
         let deleted = found(self.client.delete(&format!("{directory}/{name}"), None).await)?;
         self.prune(directory).await;
         Ok(deleted.is_some())
+    }
+
+    /// Adds the two steps of a signal to a `multi`.
+    pub(crate) fn add_signal(&self, writer: &mut MultiWriter<'_>, name: &str) -> ZkResult<()> {
+        let path = self.layout.signal(name);
+        writer.add_create(&path, &[], &self.layout.options(CreateMode::Persistent))?;
+        writer.add_delete(&path, None)
     }
 
     /// Deletes a directory if it is empty. It is a container, which the server deletes otherwise.

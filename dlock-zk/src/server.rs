@@ -5,13 +5,17 @@ use crate::layout::Layout;
 use crate::link::{BATCH, Link};
 use crate::tls;
 use crate::writer::{Op, Reply, Writer};
-use dlock_core::backend::{Batcher, Endpoint, Host, Limits, Notices, SessionServer, TicketId};
+use dlock_core::backend::{
+    Batcher, Endpoint, Host, Limits, Notices, Session, SessionServer, Sessions, TicketId,
+};
 use dlock_core::{Error, Key, Result};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use zookeeper_client::{Client, Connector, SessionState, StateWatcher};
 
 const DEFAULT_PORT: u16 = 2181;
+/// The length of the session that serves requests without a ticket: that of the default lease.
+const PLAIN_LENGTH: Duration = Duration::from_secs(30);
 /// Holds the list of an ensemble's members, and nothing on a lone server.
 const CONFIG_NODE: &str = "/zookeeper/config";
 
@@ -83,7 +87,7 @@ impl SessionServer for Server {
     async fn evict(&self, session: &Writes, key: &Key, id: TicketId) -> Result<bool> {
         match submit(session, Op::Evict(key.clone(), id)).await {
             Err(_) if session.transport().is_over() => Ok(false),
-            reply => Ok(matches!(reply?, Reply::Found(true))),
+            reply => reply.map(Reply::found),
         }
     }
 
@@ -96,6 +100,28 @@ impl SessionServer for Server {
             states.changed().await;
         }
     }
+}
+
+/// A session of this length that is not known to have ended.
+pub(crate) async fn live_session(
+    sessions: &Sessions<Server>,
+    length: Duration,
+) -> Result<Arc<Session<Server>>> {
+    let session = sessions.get(length).await?;
+    if is_over(&session) { sessions.get(length).await } else { Ok(session) }
+}
+
+/// A link for requests that have no ticket.
+pub(crate) async fn plain_link(sessions: &Sessions<Server>) -> Result<Link> {
+    live_session(sessions, PLAIN_LENGTH).await?.transport().link()
+}
+
+/// Whether the session has ended, which it is then known to have.
+pub(crate) fn is_over(session: &Session<Server>) -> bool {
+    if session.transport().is_over() {
+        session.end();
+    }
+    session.has_ended()
 }
 
 /// Sends from the library's thread, where the session's connection is.

@@ -7,8 +7,8 @@ use crate::errors::{ZkResult, convert};
 use crate::layout::{prefix, ticket_data};
 use crate::link::Link;
 use crate::marks::mark_data;
-use dlock_core::backend::{Host, Ticket, TicketId, Transport};
-use dlock_core::{Error, Key, Result};
+use dlock_core::backend::{Host, Moment, Ticket, TicketId, Transport};
+use dlock_core::{Error, Key, Mode, Result};
 use futures_util::future::{BoxFuture, FutureExt, join_all};
 use parking_lot::Mutex;
 use std::hash::BuildHasher;
@@ -30,7 +30,7 @@ pub(crate) enum Op {
     /// Marks the key if `mark` is given, and deletes the node of this name if `remove` is set.
     Finish {
         ticket: Ticket,
-        name: String,
+        name: Box<str>,
         mark: Option<Duration>,
         remove: bool,
     },
@@ -41,7 +41,7 @@ pub(crate) enum Op {
 pub(crate) enum Reply {
     /// `children` is the directory just afterwards, or `None` if the ticket was alone in it.
     Entered {
-        name: String,
+        name: Box<str>,
         order: u64,
         children: Option<Vec<String>>,
     },
@@ -54,6 +54,8 @@ pub(crate) struct Writer {
     lease: Duration,
     /// The bytes of the paths of this session's tickets.
     pub(crate) load: AtomicUsize,
+    /// The directory of the last ticket that had a brief wait, and when that ended.
+    pub(crate) brisk: Mutex<Option<(Box<str>, Moment)>>,
     /// Hashes of keys that were last seen with other tickets.
     contended: [AtomicU64; HINTS],
     hasher: foldhash::quality::RandomState,
@@ -68,6 +70,8 @@ struct Job<'a> {
     directory: String,
     /// No other ticket is in the directory.
     alone: bool,
+    /// The server has refused one of its optional steps, so it goes without them.
+    plain: bool,
     mark: MarkState,
 }
 
@@ -82,11 +86,19 @@ enum MarkState {
 enum Step {
     Directory,
     Ticket,
+    /// A signal, or the write that tells whether the directory is empty.
+    Optional,
     MarkDirectory,
     Mark,
 }
 
 type Answers = Vec<(usize, ZkResult<Reply>)>;
+
+impl Reply {
+    pub(crate) fn found(self) -> bool {
+        matches!(self, Self::Found(true))
+    }
+}
 
 impl Op {
     fn key(&self) -> &Key {
@@ -116,7 +128,14 @@ impl Transport for Writer {
             } else {
                 let (slot, hash) = self.hint(op.key());
                 let alone = slot.load(Relaxed) != hash;
-                jobs.push(Job { place, op, directory, alone, mark: MarkState::Nothing });
+                jobs.push(Job {
+                    place,
+                    op,
+                    directory,
+                    alone,
+                    plain: false,
+                    mark: MarkState::Nothing,
+                });
             }
         }
         let (mut answers, evicted) = tokio::join!(self.run(&link, jobs), join_all(evictions));
@@ -125,9 +144,10 @@ impl Transport for Writer {
         Ok(answers.into_iter().map(|(_, reply)| reply.map_err(convert)).collect())
     }
 
-    /// Nodes of one `multi` share a zxid, and each ticket of a key needs its own.
+    /// Nodes of one `multi` share a zxid, and each ticket of a key needs its own. An eviction must
+    /// follow its entry. Plain removals can go with anything.
     fn once_per_batch(op: &Op) -> Option<&str> {
-        Some(op.key().as_str())
+        (!matches!(op, Op::Finish { mark: None, .. })).then(|| op.key().as_str())
     }
 }
 
@@ -140,6 +160,7 @@ impl Writer {
             link: Mutex::new(Some(link)),
             lease,
             load: AtomicUsize::new(0),
+            brisk: Mutex::default(),
             contended: std::array::from_fn(|_| AtomicU64::new(0)),
             hasher,
             sweeping: Arc::default(),
@@ -220,10 +241,8 @@ impl Writer {
             job.write(link, self.lease, &mut writer, &mut |step| steps.push((index, step)))?;
             let enters = matches!(job.op, Op::Enter(_));
             entries += u64::from(enters);
-            match job.alone {
-                true => {}
-                false if enters => reader.add_get_children(&job.directory)?,
-                false => reader.add_get_data(&job.directory)?,
+            if enters && !job.alone {
+                reader.add_get_children(&job.directory)?;
             }
         }
         if entries > 0 {
@@ -247,11 +266,18 @@ impl Writer {
             order = Some(stat.mzxid as u64);
             self.sweep_in_turn(link, &stat, entries);
         }
-        let results = steps.iter().zip(results).filter(|((_, step), _)| *step == Step::Ticket);
+        // A job's last step of these kinds has what its reply needs.
+        let mut telling = Vec::from_iter(jobs.iter().map(|_| None));
+        for ((job, step), result) in steps.into_iter().zip(results) {
+            if matches!(step, Step::Ticket | Step::Optional) {
+                telling[job] = Some(result);
+            }
+        }
         let mut reads = read.await.unwrap_or_default().into_iter();
-        let replies = jobs.iter().zip(results).map(|(job, (_, result))| {
-            let read = if job.alone { None } else { reads.next() };
-            self.reply(link, job, result, read, order)
+        let replies = jobs.iter().zip(telling.into_iter().map_while(|result| result));
+        let replies = replies.map(|(job, result)| {
+            let lists = !job.alone && matches!(job.op, Op::Enter(_));
+            self.reply(link, job, result, lists.then(|| reads.next()).flatten(), order)
         });
         let replies = join_all(Vec::from_iter(replies)).await;
         if replies.len() == jobs.len() {
@@ -270,15 +296,13 @@ impl Writer {
         order: Option<u64>,
     ) -> ZkResult<Reply> {
         if !matches!(job.op, Op::Enter(_)) {
-            let others = match read {
-                Some(MultiReadResult::Data { stat, .. }) => Some(stat.num_children > 0),
-                _ => None,
-            };
-            if others == Some(false) {
-                link.prune(&job.directory).await;
-            }
-            if !job.alone {
-                self.remember(job.op.key(), others == Some(true));
+            let others =
+                matches!(result, MultiWriteResult::SetData { stat } if stat.num_children > 0);
+            if !job.alone && matches!(job.op, Op::Finish { remove: true, .. }) {
+                self.remember(job.op.key(), others);
+                if !others {
+                    link.prune(&job.directory).await;
+                }
             }
             return Ok(Reply::Found(true));
         }
@@ -291,7 +315,7 @@ impl Writer {
             _ => Some(link.children(&job.directory).await?),
         };
         self.remember(job.op.key(), children.is_some());
-        let name = path.rsplit('/').next().unwrap_or_default().to_owned();
+        let name = path.rsplit('/').next().unwrap_or_default().into();
         Ok(Reply::Entered { name, order, children })
     }
 
@@ -334,12 +358,20 @@ impl Job<'_> {
             }
             Op::Finish { ticket, name, mark, remove } => {
                 let path = format!("{}/{name}", self.directory);
+                let was_first = ticket.mode() == Mode::Exclusive && ticket.was_granted();
+                // The signal comes first, so that a waiter hears it before the deletion.
+                if *remove && was_first && !self.alone && !self.plain {
+                    add(Step::Optional, link.add_signal(writer, name))?;
+                    add(Step::Optional, Ok(()))?;
+                }
                 match remove {
                     true => add(Step::Ticket, writer.add_delete(&path, None))?,
                     false => add(Step::Ticket, writer.add_check_version(&path, -1))?,
                 }
                 if *remove && self.alone {
                     add(Step::Directory, writer.add_delete(&self.directory, None))?;
+                } else if *remove && !self.plain {
+                    add(Step::Optional, writer.add_set_data(&self.directory, &[], None))?;
                 }
                 let Some(keep) = mark else { return Ok(()) };
                 let (directory, data) = (layout.mark_directory(ticket.key()), mark_data(*keep));
@@ -372,6 +404,7 @@ impl Job<'_> {
                 let marked = mark.is_some() && link.has_marked(ticket).await?;
                 return Ok(Some(Reply::Found(marked)));
             }
+            (_, Step::Optional, _) => self.plain = true,
             (_, Step::Ticket, ZkError::NoNode) => self.alone = true,
             (_, Step::Directory | Step::MarkDirectory, ZkError::NoNode) => link.make_root().await?,
             (_, Step::Directory, ZkError::NodeExists | ZkError::NotEmpty) => self.alone = false,

@@ -6,3 +6,4 @@ mod ensemble;
 mod layout;
 mod security;
 mod support;
+mod waiting;

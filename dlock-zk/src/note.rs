@@ -1,0 +1,152 @@
+//! What is known of a ticket that has been sent, and the requests about it alone.
+
+use crate::errors::convert;
+use crate::layout::parse_data;
+use crate::link::Link;
+use crate::queue::Node;
+use crate::server::{Server, is_over, submit};
+use crate::waiting::Watches;
+use crate::writer::{Op, Reply};
+use dlock_core::Result;
+use dlock_core::backend::{Lease, Moment, Recheck, Session, Ticket, Turn, blockers};
+use parking_lot::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+/// A session's end is one transaction that lists all of its nodes. An ensemble cannot pass on or
+/// reload one of over 1 MB, so tickets beyond this many bytes of paths go on another session.
+const SESSION_BYTES: usize = 900_000;
+/// The most that a ticket's name adds to its directory's in that transaction.
+const NAME_BYTES: usize = 80;
+/// In a queue that serves tickets faster than this, the holder's name would be out of date at once.
+/// It is read only if a wait lasts this long after all.
+const BRISK: Duration = Duration::from_millis(50);
+
+pub(crate) struct Note {
+    pub(crate) session: Arc<Session<Server>>,
+    pub(crate) directory: Box<str>,
+    /// Its node's name and zxid.
+    pub(crate) node: OnceLock<(Box<str>, u64)>,
+    watches: Mutex<Option<Box<Watches>>>,
+}
+
+impl Note {
+    /// Takes room on the session, if it has enough.
+    pub(crate) fn new(session: Arc<Session<Server>>, directory: &str) -> Option<Self> {
+        let (directory, node, watches) = (directory.into(), OnceLock::new(), Mutex::default());
+        let note = Self { session, directory, node, watches };
+        let load = note.session.transport().load.fetch_add(note.bytes(), Relaxed);
+        (load + note.bytes() <= SESSION_BYTES).then_some(note)
+    }
+
+    fn bytes(&self) -> usize {
+        self.directory.len() + NAME_BYTES
+    }
+
+    pub(crate) fn path(&self) -> Option<String> {
+        Some([&*self.directory, "/", &self.node.get()?.0].concat())
+    }
+
+    pub(crate) fn link(&self) -> Result<Link> {
+        self.session.transport().link()
+    }
+
+    /// Takes a failure to mean `gone` if the session, and so the ticket, has ended.
+    pub(crate) fn unless_over<T>(&self, reply: Result<T>, gone: T) -> Result<T> {
+        reply.or_else(|error| if is_over(&self.session) { Ok(gone) } else { Err(error) })
+    }
+
+    /// Says where the ticket stands among these children of its directory. If it `waits`, this also
+    /// sets its watches.
+    pub(crate) async fn judge(
+        &self,
+        children: Vec<String>,
+        lease: Option<Lease>,
+        waits: bool,
+    ) -> Result<Turn> {
+        let link = self.link()?;
+        let queue = link.sort(&self.directory, children).await.map_err(convert)?;
+        let place = |name: &str| queue.iter().position(|node: &Node| node.name == name);
+        let own = self.node.get().and_then(|(name, order)| Some((place(name)?, *order)));
+        let Some((place, order)) = own else { return Ok(Turn::Absent { holder: None }) };
+        let ahead = Vec::from_iter(queue[..place].iter().map(|node| node.mode));
+        let Some(range) = blockers(queue[place].mode, &ahead) else {
+            return Ok(Turn::Granted { order, lease });
+        };
+        let read_holder = || link.holder(&self.directory, &queue[0].name);
+        if !waits {
+            return Ok(Turn::Queued { holder: read_holder().await, lease, recheck: Recheck::Poll });
+        }
+        let (brisk, holder_blocks) = (self.follows_brief_wait(), range.start == 0);
+        let watch = link.watch(&self.directory, &queue[place].name, &queue[range]);
+        let beside = async { if brisk || holder_blocks { None } else { read_holder().await } };
+        let (watched, mut holder) = tokio::join!(biased; watch, beside);
+        let (watches, data) = watched.map_err(convert)?.unzip();
+        *self.watches.lock() = watches.map(Box::new);
+        if holder_blocks {
+            holder = match data {
+                Some(Some(data)) => Some(parse_data(&data).0),
+                Some(None) => read_holder().await,
+                None => None,
+            };
+        }
+        let recheck =
+            if brisk && !holder_blocks { Recheck::Expiry(BRISK) } else { Recheck::Announced };
+        Ok(Turn::Queued { holder, lease, recheck })
+    }
+
+    fn follows_brief_wait(&self) -> bool {
+        let last = self.session.transport().brisk.lock().take();
+        last.is_some_and(|(directory, end)| {
+            directory == self.directory && Moment::now().since(end) < BRISK
+        })
+    }
+
+    pub(crate) async fn check(&self) -> Result<Turn> {
+        let children = self.link()?.children(&self.directory).await.map_err(convert)?;
+        self.judge(children, None, true).await
+    }
+
+    pub(crate) async fn wait(&self) -> Result<Turn> {
+        let (watches, start) = (self.watches.lock().take(), Moment::now());
+        if let (Some(mut watches), Some((_, order))) = (watches, self.node.get())
+            && watches.turn().await
+        {
+            // The deletion of its node will end its last watch, which saves a request.
+            *self.watches.lock() = Some(watches);
+            let end = Moment::now();
+            *self.session.transport().brisk.lock() =
+                (end.since(start) < BRISK).then(|| (self.directory.clone(), end));
+            return Ok(Turn::Granted { order: *order, lease: None });
+        }
+        self.check().await
+    }
+
+    /// The operation that marks the ticket's key or removes its node, if it has one.
+    pub(crate) fn finishing(
+        &self,
+        ticket: &Ticket,
+        mark: Option<Duration>,
+        remove: bool,
+    ) -> Option<Op> {
+        let name = self.node.get()?.0.clone();
+        Some(Op::Finish { ticket: ticket.clone(), name, mark, remove })
+    }
+
+    pub(crate) async fn finish(
+        &self,
+        ticket: &Ticket,
+        mark: Option<Duration>,
+        remove: bool,
+    ) -> Result<bool> {
+        let Some(op) = self.finishing(ticket, mark, remove) else { return Ok(false) };
+        submit(&self.session, op).await.map(Reply::found)
+    }
+}
+
+impl Drop for Note {
+    fn drop(&mut self) {
+        self.session.transport().load.fetch_sub(self.bytes(), Relaxed);
+    }
+}

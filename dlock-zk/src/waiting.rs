@@ -1,0 +1,117 @@
+//! Watching for a ticket's turn, and for its deletion.
+//!
+//! That a blocker has gone does not prove a turn, since it may have given up while it waited. So an
+//! exclusive holder gives a signal as it leaves: it creates a node that is named after its own, and
+//! deletes it in the same `multi`. Whoever hears that knows that nothing was ahead of the blocker.
+
+use crate::errors::{ZkResult, convert, found};
+use crate::link::Link;
+use crate::note::Note;
+use crate::queue::Node;
+use crate::server::{Server, plain_link};
+use dlock_core::backend::{Lookout, Sessions, Ticket};
+use dlock_core::{Mode, Result};
+use futures_util::future::{BoxFuture, FutureExt, select_all, try_join_all};
+use std::sync::Arc;
+use zookeeper_client::{EventType, OneshotWatcher, WatchedEvent};
+
+/// A ticket with more blockers than this watches their directory instead.
+const MOST_WATCHES: usize = 16;
+/// The signal that follows a forced release.
+pub(crate) const FORCED: &str = "forced";
+
+type Event = BoxFuture<'static, WatchedEvent>;
+
+/// A queued ticket's watches.
+pub(crate) struct Watches {
+    blockers: Vec<Event>,
+    /// The signal of its only blocker, and the deletion of its own node.
+    turn: Option<(Event, Event)>,
+}
+
+impl Watches {
+    /// Waits until the ticket may be granted, and says whether the events prove that it is.
+    pub(crate) async fn turn(&mut self) -> bool {
+        let blockers = select_all(&mut self.blockers);
+        let Some((signal, own)) = &mut self.turn else {
+            blockers.await;
+            return false;
+        };
+        // Events are delivered in the server's order, so earlier ones are ready by now.
+        let signal = tokio::select! {
+            biased;
+            _ = &mut *own => return false,
+            signal = &mut *signal => Some(signal),
+            _ = blockers => signal.now_or_never(),
+        };
+        signal.is_some_and(|signal| signal.event_type == EventType::NodeCreated)
+            && own.now_or_never().is_none()
+    }
+}
+
+fn event(watcher: OneshotWatcher) -> Event {
+    watcher.changed().boxed()
+}
+
+impl Link {
+    /// Watches for the turn of the node `own`, or gives `None` if it may have come. Beside the
+    /// watches, it gives the first blocker's data if it read that.
+    pub(crate) async fn watch(
+        &self,
+        directory: &str,
+        own: &str,
+        blockers: &[Node],
+    ) -> ZkResult<Option<(Watches, Option<Vec<u8>>)>> {
+        if blockers.len() > MOST_WATCHES {
+            let listed = found(self.client.list_and_watch_children(directory).await)?;
+            return Ok(listed.and_then(|(children, watcher)| {
+                let children = foldhash::HashSet::from_iter(children);
+                let all_there = blockers.iter().all(|node| children.contains(&node.name));
+                all_there.then(|| (Watches { blockers: vec![event(watcher)], turn: None }, None))
+            }));
+        }
+        // Requests are sent in the order of these calls. If the blocker is still there after the
+        // watch for its signal is set, that signal cannot be missed.
+        let signal = match blockers {
+            [Node { name, mode: Mode::Exclusive }] => Some(self.layout.signal(name)),
+            _ => None,
+        };
+        let names = blockers.iter().map(|node| &*node.name).chain(signal.is_some().then_some(own));
+        let paths = Vec::from_iter(names.map(|name| format!("{directory}/{name}")));
+        let signal = signal.as_ref().map(|path| self.client.check_and_watch_stat(path));
+        let reads = Vec::from_iter(paths.iter().map(|path| self.client.get_and_watch_data(path)));
+        let Some(mut nodes) = found(try_join_all(reads).await)? else { return Ok(None) };
+        let mut turn = None;
+        if let Some(signal) = signal
+            && let Some((.., own)) = nodes.pop()
+        {
+            turn = Some((event(signal.await?.1), event(own)));
+        }
+        let data = nodes.first_mut().map(|(data, ..)| std::mem::take(data));
+        let blockers = nodes.into_iter().map(|(.., watcher)| event(watcher)).collect();
+        Ok(Some((Watches { blockers, turn }, data)))
+    }
+}
+
+pub(crate) struct Deletions(pub(crate) Arc<Sessions<Server>>);
+
+impl Lookout for Deletions {
+    async fn gone(&self, ticket: &Ticket) -> Result<()> {
+        let Some(note) = ticket.note::<Note>() else { return Ok(()) };
+        let Some(path) = note.path() else { return Ok(()) };
+        let watch = async || {
+            let link = note.link()?;
+            found(link.client.get_and_watch_data(&path).await).map_err(convert)
+        };
+        while let Some((.., watcher)) = note.unless_over(watch().await, None)? {
+            watcher.changed().await;
+        }
+        Ok(())
+    }
+
+    async fn next_forced(&self) -> Result<BoxFuture<'static, ()>> {
+        let link = plain_link(&self.0).await?;
+        let watched = link.client.check_and_watch_stat(&link.layout.signal(FORCED)).await;
+        Ok(watched.map_err(convert)?.1.changed().map(drop).boxed())
+    }
+}
