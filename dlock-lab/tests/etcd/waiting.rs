@@ -131,4 +131,6 @@ async fn a_holder_of_more_locks_than_it_watches_hears_of_their_loss() {
     let lease = raw.leases().await.unwrap().leases()[0].id();
     raw.lease_revoke(lease).await.unwrap();
     patiently(&guard).await;
+    // Without their server, these removals would be retried on the thread that all tests share.
+    eventually("the removals", async || locks.keys_in_use() == 0).await;
 }
