@@ -12,7 +12,7 @@ use crate::waiting::{Ahead, Deletions, FEW};
 use crate::watcher::Watcher;
 use dlock_core::backend::{
     Batcher, Capabilities, DistributedLock, Endpoint, Host, Lease, Limits, Notices, Recheck,
-    Removal, Sentries, Session, SessionServer, Sessions, Ticket, Tls, Turn, async_trait,
+    Removal, Sentries, Session, SessionServer, Sessions, Task, Ticket, Tls, Turn, async_trait,
 };
 use dlock_core::{Error, Key, LockInfo, Mode, Page, Result};
 use etcd_client::{
@@ -23,7 +23,6 @@ use futures_util::future::try_join_all;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::task::AbortHandle;
 
 const DEFAULT_PORT: u16 = 2379;
 /// etcd closes a connection that pings more often than every 5 s, or while it has no stream.
@@ -35,7 +34,7 @@ pub struct EtcdBackend {
     batcher: Batcher<Transactions>,
     sessions: Sessions<Leases>,
     watcher: Arc<Watcher>,
-    watching: AbortHandle,
+    watching: Task,
     sentries: Sentries<Deletions>,
     free_names: FreeNames,
 }
@@ -77,7 +76,7 @@ impl EtcdBackend {
         Ok(Self {
             batcher: Batcher::new(Transactions(link.clone()), limits),
             sessions: Sessions::new(Leases(link.clone()), timeout),
-            watching: Host::library().spawn(watcher.clone().run()).abort_handle(),
+            watching: Task::start(watcher.clone().run()),
             sentries: Sentries::new(Deletions(watcher.clone())),
             free_names: FreeNames::default(),
             watcher,
@@ -345,16 +344,10 @@ impl DistributedLock for EtcdBackend {
 
     async fn close(&self) {
         self.sentries.close();
-        self.watching.abort();
+        self.watching.end();
         self.sessions.close().await;
         self.batcher.disconnect();
         self.link.disconnect();
-    }
-}
-
-impl Drop for EtcdBackend {
-    fn drop(&mut self) {
-        self.watching.abort();
     }
 }
 

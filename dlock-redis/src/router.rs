@@ -10,7 +10,7 @@ use crate::server::{Client, Server};
 use crate::settings::{Address, Deployment};
 use crate::transport::Sender;
 use arc_swap::ArcSwap;
-use dlock_core::backend::{Batcher, Host, Limits};
+use dlock_core::backend::{Batcher, Limits, Task};
 use dlock_core::{Error, ErrorKind, Result};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
@@ -19,7 +19,6 @@ use std::ops::RangeInclusive;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 use tokio::sync::oneshot;
-use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, timeout};
 
 /// The most operations in one script, which keeps Redis from other clients for a few milliseconds
@@ -30,21 +29,6 @@ const SENTINEL_SURVEYS: Duration = Duration::from_secs(1);
 const CLUSTER_SURVEYS: Duration = Duration::from_secs(10);
 const URGENT_SURVEYS: Duration = Duration::from_millis(100);
 const LONGEST_DETOUR_PAUSE: Duration = Duration::from_millis(50);
-
-/// A task on the library's thread, which ends when this is dropped.
-struct Task(AbortHandle);
-
-impl Task {
-    fn spawn(task: impl Future<Output = ()> + Send + 'static) -> Self {
-        Self(Host::library().spawn(task).abort_handle())
-    }
-}
-
-impl Drop for Task {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
-}
 
 struct Node {
     server: Arc<Server>,
@@ -101,7 +85,7 @@ impl Router {
             Deployment::Cluster => CLUSTER_SURVEYS,
         };
         let surveys = keep_surveying(Arc::downgrade(&router), client, scout, period);
-        *router.surveyor.lock() = Some(Task::spawn(surveys));
+        *router.surveyor.lock() = Some(Task::start(surveys));
         Ok(router)
     }
 
@@ -109,7 +93,7 @@ impl Router {
         let server = Arc::new(Server::new(self.client.clone(), address.clone(), announced));
         let limits = Limits { batch: BATCH, in_flight: 4, timeout: self.client.settings.timeout };
         let (vetted, vetting) = oneshot::channel();
-        let listener = Task::spawn(listen(server.clone(), vetted));
+        let listener = Task::start(listen(server.clone(), vetted));
         let batcher = Batcher::new(Sender::new(server.clone()), limits);
         (Arc::new(Node { server, batcher, listener }), vetting)
     }
@@ -223,7 +207,7 @@ impl Router {
         self.surveyor.lock().take();
         let nodes: Vec<_> = self.map.load().nodes.values().cloned().collect();
         for node in nodes {
-            node.listener.0.abort();
+            node.listener.end();
             node.batcher.disconnect();
         }
     }

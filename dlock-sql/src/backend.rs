@@ -8,14 +8,13 @@ use crate::settings::{Settings, check_prefix, with_prefix};
 use crate::watches::Watches;
 use dlock_core::backend::{
     Batcher, Capabilities, DistributedLock, Endpoint, Host, Landing, Lease, Limits, Notices,
-    Removal, Sessions, Ticket, Turn, async_trait,
+    Removal, Sessions, Task, Ticket, Turn, async_trait,
 };
 use dlock_core::{Error, Key, LockInfo, Mode, Page, Result};
 use parking_lot::Mutex;
 use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
-use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
 
 const BATCH: usize = 256;
@@ -23,7 +22,7 @@ const BATCH: usize = 256;
 /// A client of one database.
 pub struct SqlBackend<D: Dialect> {
     sessions: Sessions<Client<D>>,
-    tasks: [AbortHandle; 3],
+    tasks: [Task; 3],
 }
 
 impl<D: Dialect> SqlBackend<D> {
@@ -60,10 +59,10 @@ impl<D: Dialect> SqlBackend<D> {
             Arc::new(Batcher::new(sender(spares.pop()), limits)),
             Batcher::new(sender(spares.pop()), limits),
         );
-        let sweeper = host.spawn(sweep(Arc::downgrade(&batcher), settings.sweep));
-        let listener = host.spawn(D::listen(options, settings, watches));
-        let settler = host.spawn(hasty.settle(Arc::downgrade(&batcher)));
-        let tasks = [sweeper, listener, settler].map(|task| task.abort_handle());
+        let sweeper = Task::start(sweep(Arc::downgrade(&batcher), settings.sweep));
+        let listener = Task::start(D::listen(options, settings, watches));
+        let settler = Task::start(hasty.settle(Arc::downgrade(&batcher)));
+        let tasks = [sweeper, listener, settler];
         Ok(Self { sessions: Sessions::new(Client { batcher, renewals }, limit), tasks })
     }
 
@@ -217,18 +216,12 @@ impl<D: Dialect> DistributedLock for SqlBackend<D> {
     }
 
     async fn close(&self) {
-        self.tasks.iter().for_each(AbortHandle::abort);
+        self.tasks.iter().for_each(Task::end);
         self.sessions.close().await;
         for batcher in [&*self.client().batcher, &self.client().renewals] {
             batcher.transport().spare.lock().take();
             batcher.disconnect();
         }
-    }
-}
-
-impl<D: Dialect> Drop for SqlBackend<D> {
-    fn drop(&mut self) {
-        self.tasks.iter().for_each(AbortHandle::abort);
     }
 }
 

@@ -6,11 +6,13 @@
 mod batcher;
 mod detached;
 mod endpoint;
+mod lane;
 mod notices;
 mod ordered;
 mod reply;
 mod sentries;
 mod sessions;
+mod task;
 mod tls;
 
 pub use async_trait::async_trait;
@@ -22,6 +24,7 @@ pub use ordered::{blockers, granted};
 pub use reply::{Lease, Recheck, Turn};
 pub use sentries::{Lookout, Sentries};
 pub use sessions::{Landing, Session, SessionServer, Sessions};
+pub use task::Task;
 pub use tls::Tls;
 
 pub use crate::host::{Host, Moment};

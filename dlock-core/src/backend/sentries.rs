@@ -1,7 +1,6 @@
 //! Telling holders at once that their tickets have been deleted, at a bounded cost.
 
-use super::Notices;
-use crate::host::Host;
+use super::{Notices, Task};
 use crate::ticket::{Ticket, TicketId};
 use crate::{Result, time};
 use foldhash::HashMap;
@@ -9,7 +8,6 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
-use tokio::task::AbortHandle;
 
 /// A ticket is watched from the second tick after its grant, so brief holds cost no request.
 const TICK: Duration = Duration::from_millis(50);
@@ -48,9 +46,6 @@ struct State {
     /// Listens for forced releases, from the first time that there are too many tickets.
     listener: Option<Task>,
 }
-
-/// A task on the library's thread that ends when this is dropped.
-struct Task(AbortHandle);
 
 impl<L: Lookout> Sentries<L> {
     /// Makes a set that watches nothing yet.
@@ -144,17 +139,5 @@ async fn persist<T, F: Future<Output = Result<T>>>(call: impl Fn() -> F) -> T {
         }
         failures = failures.saturating_add(1);
         time::sleep(TICK + time::backoff(failures)).await;
-    }
-}
-
-impl Task {
-    fn start(future: impl Future<Output = ()> + Send + 'static) -> Self {
-        Self(Host::library().spawn(future).abort_handle())
-    }
-}
-
-impl Drop for Task {
-    fn drop(&mut self) {
-        self.0.abort();
     }
 }
