@@ -74,14 +74,15 @@ BEGIN
 END
 $$;
 
--- Adds tickets. It gives the `most` that are ahead of each, and then a row with
--- the numbers that it `made` and the leases that are `live`. Each statement has
--- its own snapshot, so those after the gates see every earlier ticket. A ticket
--- that `waits` flags the one before it, if the two conflict.
+-- Adds tickets. It gives the `most` that are ahead of each, up to `cap` rows in
+-- all, and then a row with the numbers that it `made` and the leases that are
+-- `live`. Each statement has its own snapshot, so those after the gates see
+-- every earlier ticket. A ticket that `waits` flags the one before it, if the
+-- two conflict.
 CREATE OR REPLACE FUNCTION dlock_enter(
     client integer, gates integer[], names bytea[], ids bytea[],
     holders bytea[], modes integer[], leases bigint[], waits boolean[],
-    mosts bigint[]
+    mosts bigint[], cap integer
 ) RETURNS TABLE (
     span integer, seq bigint, lease bigint, id bytea, permits integer,
     holder bytea, awaited boolean, age bigint, remaining bigint,
@@ -123,7 +124,7 @@ BEGIN
     END IF;
     IF busy IS NOT NULL THEN
         RETURN QUERY SELECT *, made, live
-        FROM dlock_read(client, busy, names, NULL, mosts);
+        FROM dlock_read(client, busy, names, NULL, mosts) LIMIT cap;
     END IF;
     WITH added AS (
         INSERT INTO dlock_tickets (name, id, holder, permits, lease, entered)

@@ -13,6 +13,7 @@ use dlock_core::backend::{
 use dlock_core::{Error, Key, LockInfo, Mode, Page, Result};
 use parking_lot::Mutex;
 use std::fmt;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 use tokio::time::{sleep, timeout};
@@ -78,12 +79,26 @@ impl<D: Dialect> SqlBackend<D> {
 
     async fn add(&self, ticket: &Ticket, queues: bool) -> Result<Turn> {
         let session = self.sessions.get(rounded(ticket.lease())).await?;
-        let record = self.client().record(ticket.key(), ticket.id(), session.0);
+        let record = self.client().record(ticket.key(), ticket.id(), session.id);
         ticket.set_note(Note { record: record.clone(), session: session.clone() });
         // Read before the send: a later renewal may have committed after others saw the lease expire.
         let known = Some(session.lease());
-        let op = Op::Enter { ticket: ticket.clone(), record, queues };
-        let mut turn = session.guard(ticket, Landing::Late, self.turn(op)).await?;
+        let entry = async {
+            let highest = session.highest.load(SeqCst);
+            let turn = self
+                .turn(Op::Enter { ticket: ticket.clone(), record: record.clone(), queues })
+                .await?;
+            let Some(&seq) = record.seq.get() else { return Ok(turn) };
+            session.highest.fetch_max(seq, SeqCst);
+            // A number and a lease must name one ticket. This failure moves new tickets to a new lease.
+            if seq <= highest {
+                return Err(Error::unavailable(
+                    "the database has lost commits, and repeats numbers",
+                ));
+            }
+            Ok(turn)
+        };
+        let mut turn = session.guard(ticket, Landing::Late, entry).await?;
         match &mut turn {
             Turn::Granted { lease, .. } | Turn::Queued { lease, .. } => *lease = known,
             Turn::Absent { .. } => {}

@@ -8,6 +8,7 @@ use crate::watches::Watches;
 use dlock_core::backend::{Batcher, Session, SessionServer, TicketId};
 use dlock_core::{Error, Key, Result};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use std::sync::atomic::AtomicI64;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -109,28 +110,36 @@ pub fn unanswered() -> Error {
     Error::unavailable("the database left a request unanswered")
 }
 
-/// A session is a row of the leases table: its id and its length.
+/// A session: a row of the leases table.
+#[derive(Clone)]
+pub struct LeaseRow {
+    pub id: i64,
+    length: Duration,
+    /// The highest number that a ticket on it has been given.
+    pub highest: Arc<AtomicI64>,
+}
+
 impl<D: Dialect> SessionServer for Client<D> {
-    type Session = (i64, Duration);
+    type Session = LeaseRow;
 
     async fn open(&self, length: Duration) -> Result<(Self::Session, Duration)> {
         let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
         let id = (high ^ low) as i64;
         self.ask(Op::OpenLease(id, length)).await?;
-        Ok(((id, length), length))
+        Ok((LeaseRow { id, length, highest: Arc::default() }, length))
     }
 
-    async fn keep_alive(&self, &(id, length): &Self::Session) -> Result<bool> {
+    async fn keep_alive(&self, &LeaseRow { id, length, .. }: &LeaseRow) -> Result<bool> {
         self.ask(Op::ExtendLease(id, length)).await
     }
 
-    async fn evict(&self, &(lease, _): &Self::Session, key: &Key, id: TicketId) -> Result<bool> {
-        let record = self.record(key, id, lease);
+    async fn evict(&self, lease: &LeaseRow, key: &Key, id: TicketId) -> Result<bool> {
+        let record = self.record(key, id, lease.id);
         record.pinnable.get_or_init(|| true);
         self.ask(Op::Remove { record, front: false }).await
     }
 
-    async fn close(&self, (id, _): Self::Session) {
-        let _ = self.ask(Op::ExtendLease(id, Duration::ZERO)).await;
+    async fn close(&self, lease: LeaseRow) {
+        let _ = self.ask(Op::ExtendLease(lease.id, Duration::ZERO)).await;
     }
 }

@@ -20,7 +20,7 @@ pub trait Done<T>: Future<Output = sqlx::Result<T>> + Send {}
 
 impl<T, F: Future<Output = sqlx::Result<T>> + Send> Done<T> for F {}
 
-/// Names a stored ticket. The lease tells it from a stranger's that was given the same number by a
+/// Names a stored ticket. The lease tells it from another that was given the same number by a
 /// database that has lost commits.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct At {

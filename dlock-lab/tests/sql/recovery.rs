@@ -11,6 +11,8 @@ use std::time::{Duration, SystemTime};
 use tokio::time::sleep;
 
 on_both!(
+    a_repeated_number_does_not_pass_for_an_old_ticket,
+    dropped_tables_are_created_again,
     holders_and_tokens_survive_a_crash,
     a_dead_clients_open_connections_keep_nothing,
     clocks_and_zones_of_clients_do_not_matter,
@@ -158,4 +160,22 @@ async fn a_frozen_holders_pin_lasts_until_it_is_killed<D: Db>() {
     assert!(is_busy(&locks, "k").await);
     drop(holder);
     locks.lock_in(&mut site.begin(REPEATABLE).await, "k").await.unwrap();
+}
+
+async fn a_repeated_number_does_not_pass_for_an_old_ticket<D: Db>() {
+    let site = Site::<D>::new();
+    let (a, b) = (site.client().await, site.client().await);
+    let old = take(&a, "old").await;
+    site.run(D::either("TRUNCATE ~tickets RESTART IDENTITY", "TRUNCATE ~tickets")).await;
+    let new = take(&a, "new").await;
+    assert_eq!(old.release().await.unwrap_err().kind(), dlock::ErrorKind::Lost);
+    assert!(is_busy(&b, "new").await);
+    new.release().await.unwrap();
+}
+
+async fn dropped_tables_are_created_again<D: Db>() {
+    let site = Site::<D>::new();
+    site.client().await.shutdown().await;
+    site.run("DROP TABLE IF EXISTS ~tickets, ~leases, ~marks, ~ended, ~gates").await;
+    assert!(take(&site.client().await, "k").await.is_held());
 }

@@ -69,8 +69,11 @@ impl<D: Dialect> Batch<'_, D> {
         };
         // The holder is told first, so that it hears no later than its successor.
         D::announce(self.link, &watches::forced(&row.id, key.as_str())).await?;
-        // It may then delete the row itself, before this does.
-        self.remove(vec![row.at], &[]).await.map(|_| true)
+        // It may then delete the row itself, before this does, and without waiting for the disk.
+        if self.remove(vec![row.at], &[]).await?.is_empty() {
+            D::settle(self.link, &[row.at]).await?;
+        }
+        Ok(true)
     }
 
     pub(super) async fn sweep(&mut self) -> sqlx::Result<bool> {

@@ -17,6 +17,10 @@ use std::time::Duration;
 /// The first half of the gates' advisory lock keys: "dlck" in ASCII.
 const GATE_CLASS: i32 = 0x646c_636b;
 
+/// The most rows that an entry reads. They are sent while it has its gates, so they must fit the
+/// server's buffers, or a client that stops reading would block other keys.
+const ENTRY_ROWS: i32 = 48;
+
 /// Chooses the tickets that are bound as the first two parameters.
 macro_rules! asked {
     () => {
@@ -105,7 +109,7 @@ impl Statements for Postgres {
         // Only the first ticket of a span has it read.
         let mut unread: Vec<_> = spans.iter().map(|span| span.most).collect();
         let (each, id) = (|| tickets.iter(), |new: &NewTicket| new.ticket.id().uuid().into_bytes());
-        let sql = "SELECT * FROM dlock_enter($1, $2, $3, $4, $5, $6, $7, $8, $9)";
+        let sql = "SELECT * FROM dlock_enter($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)";
         let mut reply = query(link.settings.sql(sql))
             .bind(link.settings.client)
             .bind(gates(tickets))
@@ -116,9 +120,13 @@ impl Statements for Postgres {
             .bind(each().map(|new| new.lease).collect::<Vec<_>>())
             .bind(each().map(|new| new.waits).collect::<Vec<_>>())
             .bind(each().map(|new| std::mem::take(&mut unread[new.span])).collect::<Vec<_>>())
+            .bind(ENTRY_ROWS)
             .fetch_all(&mut link.connection)
             .await?;
         let last = reply.pop().ok_or(sqlx::Error::RowNotFound)?;
+        if reply.len() >= ENTRY_ROWS as usize {
+            return Self::read(link, spans).await;
+        }
         let (made, live): (Vec<i64>, Vec<i64>) = (last.try_get("made")?, last.try_get("live")?);
         let mut rows = reply.iter().map(TicketRow::from_row).collect::<sqlx::Result<Vec<_>>>()?;
         for (index, ..) in &mut rows {

@@ -96,7 +96,8 @@ pub async fn prepare(
     }
     let (mut link, other) =
         tokio::try_join!(configure(first, settings), configure(second, settings))?;
-    let probe = "SELECT to_regproc('dlock_enter') IS NOT NULL";
+    let probe =
+        "SELECT to_regproc('dlock_enter') IS NOT NULL AND to_regclass('dlock_tickets') IS NOT NULL";
     let (exists,): (bool,) =
         query_as(settings.sql(probe)).fetch_one(&mut link.connection).await.map_err(convert)?;
     if !exists {
