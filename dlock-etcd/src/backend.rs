@@ -11,8 +11,8 @@ use crate::version;
 use crate::waiting::{Ahead, Deletions, FEW};
 use crate::watcher::Watcher;
 use dlock_core::backend::{
-    Batcher, Capabilities, DistributedLock, Endpoint, Host, Lease, Limits, Notices, Recheck,
-    Removal, Sentries, Session, SessionServer, Sessions, Task, Ticket, Tls, Turn, async_trait,
+    Batcher, Capabilities, DistributedLock, Endpoint, Lease, Limits, Notices, Recheck, Removal,
+    Sentries, Session, SessionServer, Sessions, Task, Ticket, Tls, Turn, async_trait,
 };
 use dlock_core::{Error, Key, LockInfo, Mode, Page, Result};
 use etcd_client::{

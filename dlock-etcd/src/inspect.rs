@@ -72,12 +72,12 @@ pub(crate) async fn force_release(link: &Arc<Link>, name: &str, order: u64) -> R
         let steps = [TxnOp::delete(&*entry.key, None), signal];
         to.kv().txn(Txn::new().when([same]).and_then(steps)).await
     });
-    let removed = removal.await?.succeeded();
+    let removed = removal.await.map(|reply| reply.succeeded());
     // This tells a holder that has too many locks to watch each. Its next renewal would as well.
     if let Err(error) = link.call(|to| async move { to.kv().delete(&**forced, None).await }).await {
         tracing::debug!(%error, "a forced release was not announced");
     }
-    Ok(removed)
+    removed
 }
 
 async fn describe(link: &Arc<Link>, queues: Vec<(String, Vec<Entry>)>) -> Result<Vec<LockInfo>> {

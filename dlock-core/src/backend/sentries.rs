@@ -1,7 +1,7 @@
 //! Telling holders at once that their tickets have been deleted, at a bounded cost.
 
 use super::{Notices, Task};
-use crate::ticket::{Ticket, TicketId};
+use crate::ticket::{Phase, Ticket, TicketId};
 use crate::{Result, time};
 use foldhash::HashMap;
 use futures_util::future::BoxFuture;
@@ -61,6 +61,10 @@ impl<L: Lookout> Sentries<L> {
     /// Watches a ticket that has been granted.
     pub fn post(&self, ticket: &Ticket) {
         let mut state = self.0.state.lock();
+        // A late answer can grant a ticket that has already been dismissed.
+        if matches!(ticket.state().phase, Phase::Leaving | Phase::Gone) {
+            return;
+        }
         state.young[0].insert(ticket.id(), ticket.clone());
         state.active = true;
         state.ticker.get_or_insert_with(|| Task::start(self.0.clone().tick()));
